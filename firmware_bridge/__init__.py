@@ -1,0 +1,1 @@
+"""Bytes to samples: power monitors, recording files and a virtual plug."""
