@@ -1,0 +1,82 @@
+"""The rate and the holes that a column of times shows."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.float64]
+
+HOLE = 0.75  # periods by which the clock must jump, and stay ahead
+LOOK = 16  # samples within which a late one is made up for
+RATE_TOLERANCE = 0.05
+DAY = 86_400
+
+CLOCK_TIME = re.compile(
+    r"(?:(\d{4})[-/](\d\d?)[-/](\d\d?)[Tt ])?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))? ?(Z|UTC|[-+][\d:]+)?"
+)
+
+
+def parse_times(cells: Sequence[str]) -> Times:
+    """Seconds for ISO timestamps or times of day; NaN for anything else."""
+    midnights: dict[tuple[str, ...], float] = {}
+
+    def seconds(cell: str) -> float:
+        if not (match := CLOCK_TIME.fullmatch(cell.strip().upper())):
+            return np.nan
+        year, month, day, hours, minutes, whole, fraction, zone = match.groups("")
+        if (key := (year, month, day, zone)) not in midnights:
+            midnights[key] = _midnight(*key)
+        return midnights[key] + int(hours) * 3600 + int(minutes) * 60 + float(f"{whole}.{fraction}")
+
+    return np.array([seconds(cell) for cell in cells])
+
+
+def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
+    """The mean step outside holes, in the column's unit, and the index of the sample after each hole."""
+    known = np.flatnonzero(np.isfinite(times))
+    if len(known) < 2:
+        return None, ()
+    steps = np.diff(np.interp(np.arange(len(times)), known, times[known]))
+    period = _usual_step(steps[known[0] : known[-1]])
+    if period <= 0:
+        return (period if period < 0 else None), ()
+    for wrap in (DAY, 2**32):  # midnight, and a microcontroller's counter
+        steps[(steps < 0) & (np.abs(steps + wrap - period) < HOLE * period)] += wrap
+    # Stamps from a host bunch up and catch up. Only a hole leaves even the earliest arrivals late.
+    lateness = np.concatenate([[0], np.cumsum(steps - period)])
+    holes = steps < -HOLE * period
+    for index in np.flatnonzero(steps > (1 + HOLE) * period):
+        before, after = lateness[max(0, index + 1 - LOOK) : index + 1], lateness[index + 1 : index + 1 + LOOK]
+        holes[index] = after.min() - before[-1] > HOLE * period and after.min() - before.max() > -period / 4
+    inside = steps[known[0] : known[-1]][~holes[known[0] : known[-1]]]
+    return float(inside.mean()) if inside.sum() > 0 else None, tuple((np.flatnonzero(holes) + 1).tolist())
+
+
+def tidy_rate(rate_hz: float, precision: float) -> float:
+    """The roundest rate within `precision` of a measured one, so that two measurements of one plug agree."""
+    roundings = (float(f"{rate_hz:.{digits}g}") for digits in range(1, 18))
+    return next(rounded for rounded in roundings if abs(rounded / rate_hz - 1) <= precision)
+
+
+def same_rate(first: float, second: float) -> bool:
+    return abs(first / second - 1) <= RATE_TOLERANCE
+
+
+def _usual_step(steps: Times) -> float:
+    low, median, high = np.percentile(steps, [25, 50, 75], method="lower")
+    if (median and high - low <= abs(median) / 5) or len(steps) < 2 * LOOK:
+        return float(median or steps.mean())
+    spans = steps[: len(steps) // LOOK * LOOK].reshape(-1, LOOK).mean(axis=1)
+    return float(np.median(spans) or steps.mean())
+
+
+def _midnight(year: str, month: str, day: str, zone: str) -> float:
+    try:
+        date = datetime(int(year), int(month), int(day), tzinfo=timezone.utc).timestamp() if year else 0.0
+    except ValueError:
+        return np.nan
+    digits = re.sub(r"\D", "", zone).ljust(4, "0")
+    return date - (-60 if zone.startswith("-") else 60) * (int(digits[:2]) * 60 + int(digits[2:]))
