@@ -35,7 +35,8 @@ def read_text(path: Path, column: str | None, unit: str | None) -> Recording:
     if not columns:
         raise UserError(f"{path} holds no samples; record it again")
     values, base = _values(table, power, columns[0], unit)
-    rate_hz, gaps = None, ()
+    rate_hz = None
+    gaps: tuple[int, ...] = ()
     for name, cells in zip(clocks, columns[1:], strict=False):
         times, seconds = _times(table, name, cells)
         period, holes = period_and_holes(times)
@@ -67,7 +68,7 @@ def _values(table: Table, name: str, cells: Sequence[str], unit: str | None) -> 
     values = table.numbers(cells)
     base, factor = names.conversion(name, names.unit_in(name), unit)
     values *= factor
-    for index in np.flatnonzero(np.isnan(values)):
+    for index in np.flatnonzero(np.isnan(values)).tolist():
         value, own = quantity(cells[index])
         if own:  # the cell carries its unit, which may change from line to line
             cell_base, factor = names.conversion(name, own, unit)

@@ -8,7 +8,8 @@ import msgspec
 
 from firmware_bridge.names import unit_in
 
-NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|ovf)"
+# Arduino prints ovf for a float that is out of range.
+NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|(?-i:ovf))"
 UNIT = r"[a-zµμ%°]{1,5}"
 QUANTITY = re.compile(rf"\s*({NUMBER})\s*({UNIT})?\s*", re.IGNORECASE)
 PAIR = re.compile(
@@ -38,7 +39,7 @@ def quantity(text: str) -> tuple[float, str | None]:
     """ "4.5 mW" gives (4.5, "mW"). Anything unreadable gives NaN."""
     if not (match := QUANTITY.fullmatch(text)):
         return math.nan, None
-    value = math.nan if match[1].casefold().endswith("ovf") else float(match[1].replace(",", "."))
+    value = math.nan if match[1].endswith("ovf") else float(match[1].replace(",", "."))
     return value, unit_in(match[2] or "")
 
 

@@ -47,10 +47,11 @@ def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
         steps[(steps < 0) & (np.abs(steps + wrap - period) < HOLE * period)] += wrap
     # Stamps from a host bunch up and catch up. Only a hole leaves even the earliest arrivals late.
     lateness = np.concatenate([[0], np.cumsum(steps - period)])
-    holes = steps < -HOLE * period
-    for index in np.flatnonzero(steps > (1 + HOLE) * period):
+    jump = HOLE * period + 3 * np.subtract(*np.percentile(steps, [75, 25])) * (len(steps) >= LOOK)
+    holes = steps < -jump
+    for index in np.flatnonzero(steps > period + jump):
         before, after = lateness[max(0, index + 1 - LOOK) : index + 1], lateness[index + 1 : index + 1 + LOOK]
-        holes[index] = after.min() - before[-1] > HOLE * period and after.min() - before.max() > -period / 4
+        holes[index] = after.min() - before[-1] > jump and after.min() > before.max() - period / 4
     inside = steps[known[0] : known[-1]][~holes[known[0] : known[-1]]]
     return float(inside.mean()) if inside.sum() > 0 else None, tuple((np.flatnonzero(holes) + 1).tolist())
 

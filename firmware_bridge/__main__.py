@@ -1,0 +1,68 @@
+"""python -m firmware_bridge: a virtual plug on a pseudo-terminal."""
+
+import math
+import sys
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firmware_bridge.errors import UserError, run_command
+from firmware_bridge.files import read_recording
+from firmware_bridge.plug import VirtualPlug
+from firmware_bridge.protocols import PROTOCOLS
+from firmware_bridge.simulator import ATTACKS, DEVICES, STATES, perform, simulate
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def play(
+    device: Annotated[str, typer.Option(help=f"The simulated device: {', '.join(DEVICES)}.")] = "router",
+    script: Annotated[
+        str, typer.Option(help=f"STATE:SECONDS,... repeated; a state alone lasts. {', '.join(STATES + ATTACKS)}.")
+    ] = "service:12,botnet:12",
+    replay: Annotated[Path | None, typer.Option(help="Play this recording once, in place of the simulator.")] = None,
+    protocol: Annotated[str, typer.Option(help=f"{', '.join(PROTOCOLS)}.")] = "lines",
+    speed: Annotated[float, typer.Option(help="Times real time; inf is as fast as it is read.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="The simulator's seed.")] = 0,
+    rate: Annotated[float | None, typer.Option(help="Samples a second, if the recording states none.")] = None,
+    column: Annotated[str | None, typer.Option(help="The recording's column to play.")] = None,
+    unit: Annotated[str | None, typer.Option(help="The recording's unit, if it states none.")] = None,
+) -> None:
+    """Play a simulated device or a recording into a pseudo-terminal, and print its path."""
+    if replay:
+        recording = read_recording(replay, rate_hz=rate, column=column, unit=unit)
+        if not recording.rate_hz:
+            raise UserError(f"{replay} states no rate; give it with --rate")
+        recordings, playing = iter([recording]), str(replay)
+    else:
+        steps = parse_script(script)
+        for state, _ in steps:
+            simulate(device, state, 0, seed)  # refuses a wrong name now, not in the middle of the story
+        recordings, playing = perform(device, cycle(steps), seed), f"a simulated {device} ({script})"
+    with suppress(KeyboardInterrupt), VirtualPlug(recordings, protocol, speed) as plug:
+        print(plug.path, flush=True)
+        option = "" if protocol == "lines" else f" --protocol {protocol}"
+        print(f"Playing {playing}. Watch it with: powerrt --port {plug.path}{option}", file=sys.stderr)
+        plug.wait()
+
+
+def parse_script(script: str) -> list[tuple[str, float]]:
+    steps = []
+    for step in script.split(","):
+        state, colon, duration = step.partition(":")
+        try:
+            seconds = float(duration) if colon else math.inf
+        except ValueError:
+            seconds = math.nan
+        if not seconds > 0:
+            raise UserError(f"{step!r} in --script has no length above 0; write it as in service:12,botnet:12")
+        steps.append((state.strip(), seconds))
+    return steps
+
+
+if __name__ == "__main__":
+    run_command(app)

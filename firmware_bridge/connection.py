@@ -1,0 +1,101 @@
+"""An open port: when to read it, and its bytes' way through the decoder and the pacer."""
+
+import logging
+import time
+from contextlib import suppress
+from itertools import cycle
+
+import numpy as np
+
+from firmware_bridge import names
+from firmware_bridge.links import DISCONNECTS, Link
+from firmware_bridge.pace import Pacer
+from firmware_bridge.protocols import protocol_named
+from firmware_bridge.protocols.base import Decoder
+from firmware_bridge.protocols.listen import Listener
+from firmware_bridge.settings import Settings
+from firmware_bridge.stream import Block, Tick
+
+SETTLE_SECONDS = 0.03  # the rest of a line that opening cut in two arrives within this
+MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
+READ_BYTES = 3000  # to aim for; a terminal throttles its sender at 4096
+LISTEN_SECONDS = 1.0  # at each baud rate
+SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N"), (57_600, "N"), (115_200, "N")]
+
+
+class Connection:
+    def __init__(self, link: Link, source: str, settings: Settings, protocol: str | None, wired: bool) -> None:
+        self.link, self._settings = link, settings
+        time.sleep(SETTLE_SECONDS if wired else 0)
+        self._pending = [link.read()]
+        midstream = wired and bool(self._pending[0])
+        make = protocol_named(protocol).decoder if protocol else Listener
+        self._decoder: Decoder = make(settings, midstream)
+        self.due = self._arrived = self._listening_since = time.monotonic()
+        self.pacer = Pacer(source, settings.rate_hz, self.due, link.patience)
+        self._pause = MEASURING_PAUSE
+        self._speeds = cycle(SPEEDS)
+        self._undecoded = 0  # bytes since the last sample
+        self._warned = False
+
+    def drain(self, now: float) -> int:
+        data = self.link.read()
+        if data:
+            self._pending.append(data)
+            self._arrived = now
+        longest = MAX_PAUSE if self.pacer.rate_hz or self.pacer.down else MEASURING_PAUSE
+        self._pause = max(MIN_PAUSE, min(longest, self._pause * min(1.5, READ_BYTES / (len(data) + 1))))
+        # On a common grid, one wake-up serves every quiet port.
+        self.due = (now // MAX_PAUSE + 1) * MAX_PAUSE if self._pause == MAX_PAUSE else now + self._pause
+        return len(data)
+
+    def decode(self, now: float) -> Tick:
+        data, self._pending = b"".join(self._pending), []
+        pieces = self._decoder.feed(data)
+        self._undecoded = 0 if pieces else self._undecoded + len(data)
+        was_down = self.pacer.down
+        unreadable = self._undecoded > 200 or (self._undecoded and not self.pacer.rate_hz)
+        silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
+        tick = self.pacer.step(pieces, self._arrived, now, silence)
+        if self.pacer.down and not was_down and not unreadable:
+            self._decoder.interrupt()
+        return self._converted(tick)
+
+    def talk(self, now: float) -> None:
+        for command in self._decoder.commands(now):
+            self.link.write(command)
+        listening = isinstance(self._decoder, Listener) and not self._settings.baud
+        if listening and now - self._listening_since > LISTEN_SECONDS and self._undecoded:
+            self._listening_since = now
+            if isinstance(self._decoder, Listener) and self._decoder.hears_noise():
+                with suppress(ValueError):  # a speed that this adapter lacks
+                    self.link.set_speed(*next(self._speeds))
+                self._decoder = Listener(self._settings, midstream=True)
+
+    def end(self, now: float, reason: str) -> Tick:
+        tick = self.decode(now) + self._converted(self.pacer.end(reason))
+        self.link.close()
+        return tick
+
+    def close(self) -> None:
+        if self._decoder.farewell:
+            with suppress(*DISCONNECTS):
+                self.link.write(self._decoder.farewell)
+        self.link.close()
+
+    def _converted(self, tick: Tick) -> Tick:
+        return [self._block(item) if isinstance(item, Block) else item for item in tick]
+
+    def _block(self, block: Block) -> Block:
+        settings = self._settings
+        if settings.unit and block.unit:
+            names.conversion("", block.unit, names.conversion("", None, settings.unit)[0])
+        if settings.volts and block.unit == "A":
+            block = block._replace(samples=block.samples * np.float32(settings.volts), unit="W")
+        if settings.scale:
+            block = block._replace(samples=block.samples * np.float32(settings.scale))
+        if not self._warned and block.unit:
+            self._warned = True
+            if (block.samples < -1e-3).all():
+                logging.warning("%s reads below zero; if its sensor is wired backwards, pass --scale -1", block.source)
+        return block

@@ -1,0 +1,92 @@
+"""An MQTT topic as a source of lines, for plugs that are on the mains and must not be wired. It only subscribes."""
+
+import os
+import threading
+from collections import deque
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols.lines import MAX_LINE
+
+CONNECT_SECONDS = 5
+MAX_MESSAGES = 10_000
+
+
+class MqttLink:
+    patience = 35.0  # Tasmota reports every 10 s at best
+
+    def __init__(self, url: str, name: str) -> None:
+        try:
+            parts = urlsplit(url, allow_fragments=False)
+            port = parts.port or (8883 if parts.scheme == "mqtts" else 1883)
+        except ValueError:
+            raise UserError(f"{name} is not a valid address; write mqtt://HOST[:PORT]/TOPIC") from None
+        self._topic = unquote(parts.path[1:])
+        if not parts.hostname or not self._topic or {"+", "#"} & set(self._topic):
+            raise UserError(f"{name} does not name one plug; write mqtt://HOST/tele/PLUG/SENSOR, with no wildcards")
+        self._lines: deque[bytes] = deque()
+        self._settled = threading.Event()
+        self._failure: str | None = None
+        self._client = client = Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
+        if parts.username:
+            password = unquote(parts.password) if parts.password else os.environ.get("POWERRT_MQTT_PASSWORD")
+            client.username_pw_set(unquote(parts.username), password)
+        if parts.scheme == "mqtts":
+            client.tls_set()
+        try:
+            client.connect(parts.hostname, port, keepalive=15)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot reach the broker of {name} ({error}); check its host and port") from None
+        client.loop_start()
+        if not self._settled.wait(CONNECT_SECONDS) or self._failure:
+            cause = self._failure or "no answer"
+            self.close()
+            raise UserError(f"cannot subscribe to {name} ({cause}); check the port, the user name and the password")
+
+    def read(self) -> bytes:
+        if self._failure and not self._lines:
+            raise ConnectionError(self._failure)
+        return b"".join(self._lines.popleft() for _ in range(len(self._lines)))
+
+    def write(self, data: bytes) -> None:
+        """Nothing is published."""
+
+    def set_speed(self, baud: int, parity: str) -> None:
+        """A topic has none."""
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+        if reason.is_failure:
+            self._fail(str(reason))
+        else:
+            client.subscribe(self._topic)
+
+    def _on_subscribe(self, _client: Client, _data: Any, _id: int, reasons: Any, _properties: Any) -> None:
+        if reasons[0].is_failure:
+            self._fail(str(reasons[0]))
+        self._settled.set()
+
+    def _on_disconnect(self, *_: Any) -> None:
+        self._fail("the broker closed the connection")
+
+    def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        if len(self._lines) >= MAX_MESSAGES:
+            self._fail("messages arrive faster than they are read")
+        elif not message.retain:  # a retained reading is of unknown age
+            line = b" ".join(message.payload[: 4 * MAX_LINE].split())
+            # A first-generation Shelly sends bare watts.
+            is_shelly = self._topic.startswith("shellies/") and self._topic.endswith("/power")
+            self._lines.append(b"power: %s W\n" % line if is_shelly else line + b"\n")
+
+    def _fail(self, cause: str) -> None:
+        self._failure = self._failure or cause
+        self._settled.set()

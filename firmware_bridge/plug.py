@@ -1,0 +1,148 @@
+"""A virtual plug: recordings played into a real pseudo-terminal, in any monitor's protocol."""
+
+import math
+import os
+import pty
+import select
+import termios
+import threading
+import time
+import tty
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols import protocol_named
+from firmware_bridge.protocols.base import Encoder
+from firmware_bridge.recording import Floats, Recording
+
+WRITE_SECONDS = 0.05  # of samples in one write, each of which announces the stream
+FLOOD_SAMPLES = 8192
+GREETING_SECONDS = 0.2  # a reader discards its input just after opening
+GAP_SAMPLES = 7  # a recording's gaps have no length; any will do that no counter can alias
+
+
+class VirtualPlug:
+    """Plays while a reader has `path` open, and pauses while none has. After the last recording it is silent."""
+
+    def __init__(self, recordings: Iterable[Recording], protocol: str = "lines", speed: float = 1.0) -> None:
+        if not speed > 0:
+            raise UserError(f"--speed is {speed:g}; give a factor above 0, or inf for as fast as it is read")
+        self._recordings, self._protocol, self._speed = recordings, protocol_named(protocol), speed
+        self._stop, self.finished = threading.Event(), threading.Event()
+        self._encoder: Encoder | None = None
+        self._error: Exception | None = None
+        self._due = 0.0
+        self._attended = False
+
+    def __enter__(self) -> "VirtualPlug":
+        self._master, slave = pty.openpty()
+        tty.setraw(slave)
+        self.path = os.ttyname(slave)
+        os.close(slave)  # so that the master sees readers come and go
+        os.set_blocking(self._master, False)
+        self._poll = select.poll()
+        self._thread = threading.Thread(target=self._run, name="virtual plug", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        os.close(self._master)
+        if self._error:
+            raise self._error
+
+    def wait(self) -> None:
+        """Until everything is played and its reader has left."""
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            for like, samples in self._steps():
+                self._play(like, samples)
+            self.finished.set()
+            while self._attended:
+                self._serve(0.1)
+        except InterruptedError:
+            pass
+        except Exception as error:
+            self._error = error
+        self.finished.set()
+
+    def _steps(self) -> Iterator[tuple[Recording, Floats | None]]:
+        """Short stretches of samples; None stands for a gap."""
+        for recording in self._recordings:
+            if not recording.rate_hz:
+                raise UserError(f"{recording.name} states no rate; give it with --rate")
+            rate_hz = self._protocol.rate_hz or recording.rate_hz
+            like = replace(recording, rate_hz=rate_hz)
+            size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, FLOOD_SAMPLES)))
+            for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
+                if first:
+                    yield like, None
+                ratio = recording.rate_hz / rate_hz
+                count = math.ceil((stop - first) / ratio)
+                for start in range(0, count, size):
+                    edges = first + (np.arange(start, min(start + size, count) + 1) * ratio).astype(int)
+                    yield like, _resampled(recording.samples[:stop], edges, ratio)
+
+    def _play(self, like: Recording, samples: Floats | None) -> None:
+        assert like.rate_hz
+        self._encoder = self._encoder or self._protocol.encoder(like)
+        self._encoder.like = like
+        while not (self._attended and self._encoder.streaming):
+            self._serve(0.02)
+            self._due = time.monotonic()
+        if samples is None:
+            self._send(self._encoder.skip(GAP_SAMPLES))
+            return
+        self._send(self._encoder.encode(samples))
+        self._due += len(samples) / like.rate_hz / self._speed
+        self._serve(0)
+        while self._attended and (wait := self._due - time.monotonic()) > 0:
+            self._serve(min(wait, 0.1))
+
+    def _send(self, data: bytes) -> None:
+        while data and self._attended:
+            try:
+                data = data[os.write(self._master, data) :]
+            except BlockingIOError:
+                self._events(select.POLLOUT, 0.1)
+
+    def _serve(self, seconds: float) -> None:
+        """Wait, and answer any commands meanwhile."""
+        if self._events(select.POLLIN, seconds) & select.POLLIN and self._encoder:
+            self._send(self._encoder.answer(os.read(self._master, 4096)))
+
+    def _events(self, wanted: int, seconds: float) -> int:
+        if self._stop.is_set():
+            raise InterruptedError
+        self._poll.register(self._master, wanted)
+        events = sum(mask for _, mask in self._poll.poll(1000 * seconds))
+        attended = not events & select.POLLHUP
+        if attended and not self._attended:
+            self._stop.wait(GREETING_SECONDS)
+        elif self._attended and not attended:
+            self._discard_unread()
+        elif not attended:
+            self._stop.wait(seconds)
+        self._attended = attended
+        return events
+
+    def _discard_unread(self) -> None:
+        slave = os.open(self.path, os.O_RDWR | os.O_NOCTTY)
+        termios.tcflush(slave, termios.TCIFLUSH)
+        os.close(slave)
+
+
+def _resampled(samples: Floats, edges: np.ndarray, ratio: float) -> Floats:
+    """A faster monitor repeats samples; a slower one averages those between the edges."""
+    if ratio <= 1:
+        return samples[edges[:-1]]
+    stretch = samples[edges[0] : edges[-1]]
+    starts = edges[:-1] - edges[0]
+    return (np.add.reduceat(stretch, starts, dtype=float) / np.diff(starts, append=len(stretch))).astype(np.float32)

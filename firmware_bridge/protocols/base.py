@@ -1,0 +1,66 @@
+"""What every protocol provides. Decoders and encoders are pure: they touch neither a port nor a clock."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from firmware_bridge.recording import Floats, Recording
+
+
+class Run(NamedTuple):
+    """Consecutive samples, with what the stream has announced about them."""
+
+    samples: Floats
+    unit: str | None
+    rate_hz: float | None = None
+    simulated: bool = False
+
+
+class Loss(NamedTuple):
+    reason: str
+    lost: int | None = None
+
+
+Piece = Run | Loss
+
+
+class Decoder:
+    farewell = b""  # sent before the port closes
+
+    def feed(self, data: bytes) -> list[Piece]:
+        """What `data` completes. The samples and losses do not depend on how the bytes are divided."""
+        raise NotImplementedError
+
+    def commands(self, now: float) -> list[bytes]:
+        """What the host has to send at this time, one write each."""
+        return []
+
+    def interrupt(self) -> None:
+        """The stream fell silent, so what is half received may never be completed."""
+
+
+class Encoder:
+    """The monitor's side of a protocol, which the virtual plug plays."""
+
+    streaming = True  # False while it waits to be started
+
+    def __init__(self, like: Recording) -> None:
+        self.like = like  # gives the rate, the unit and whether the samples are simulated
+
+    def encode(self, samples: Floats) -> bytes:
+        """What the monitor sends while it measures these samples."""
+        raise NotImplementedError
+
+    def answer(self, data: bytes) -> bytes:
+        """The reply to bytes from the host."""
+        return b""
+
+    def skip(self, count: int) -> bytes:
+        """Let `count` samples go missing."""
+        return b""
+
+
+def floats(values: Iterable[float]) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.array(list(values), np.float32)

@@ -1,0 +1,93 @@
+"""Our own binary protocol. Every frame states its rate and scale; firmware/powerrt_frame.h has the layout."""
+
+import struct
+from binascii import crc_hqx
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run
+from firmware_bridge.recording import Floats, Recording
+
+SYNC = b"\xa5\x5a"
+VERSION = 1
+HEADER = struct.Struct("<2sBBBIff")  # sync, version, flags, samples, counter, rate, scale
+CRC_SIZE = 2  # CRC-16/CCITT-FALSE, high byte first, so that a whole frame sums to 0
+UNIT_FLAGS = (None, "W", "A", None)
+SIMULATED = 4
+INVALID = -32768
+WRAP = 1 << 32
+FRAME_SAMPLES = 125
+
+
+class FramedDecoder(Decoder):
+    def __init__(self) -> None:
+        self._buffer = b""
+        self._next: int | None = None
+
+    def feed(self, data: bytes) -> list[Piece]:
+        data = self._buffer + data
+        pieces: list[Piece] = []
+        payloads: list[bytes] = []
+        kind = (0, 0.0, 0.0)
+        at, last = 0, len(data) - HEADER.size
+        while at <= last:
+            sync, version, flags, count, counter, rate_hz, scale = HEADER.unpack_from(data, at)
+            end = at + HEADER.size + 2 * count + CRC_SIZE
+            if sync == SYNC and end > len(data):
+                break
+            if sync != SYNC or crc_hqx(data[at:end], 0xFFFF) or not 0 < rate_hz < 1e9:
+                at = found if (found := data.find(SYNC, at + 1)) >= 0 else len(data) - 1
+                continue
+            if version != VERSION:
+                raise UserError(f"the monitor sends frames of version {version}, not {VERSION}; upgrade powerrt")
+            if counter != self._next or kind != (flags, rate_hz, scale):
+                pieces += _run(payloads, *kind) + self._loss(counter)
+                payloads, kind = [], (flags, rate_hz, scale)
+            payloads.append(data[at + HEADER.size : end - CRC_SIZE])
+            self._next = (counter + count) % WRAP
+            at = end
+        self._buffer = data[at:]
+        return pieces + _run(payloads, *kind)
+
+    def _loss(self, counter: int) -> list[Piece]:
+        if self._next is None or counter == self._next:
+            return []
+        lost = (counter - self._next) % WRAP
+        return [Loss("frames were lost", lost) if counter and lost < WRAP // 2 else Loss("the monitor restarted")]
+
+
+def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Piece]:
+    if not (payload := b"".join(payloads)):
+        return []
+    codes = np.frombuffer(payload, "<i2")
+    samples = codes * np.float32(scale if abs(scale) < 1e30 else np.nan)
+    samples[codes == INVALID] = np.nan
+    return [Run(samples, UNIT_FLAGS[flags & 3], float(f"{rate_hz:.7g}"), bool(flags & SIMULATED))]
+
+
+class FramedEncoder(Encoder):
+    def __init__(self, like: Recording, counter: int = 0) -> None:
+        super().__init__(like)
+        self._counter = counter
+        self._scale = 0.0
+
+    def encode(self, samples: Floats) -> bytes:
+        finite = np.isfinite(samples)
+        peak = float(np.abs(samples[finite]).max(initial=1e-12))
+        # Steps of 1, 0.1, 0.01 and so on keep readings with few decimals as they are.
+        self._scale = max(self._scale, 10.0 ** np.ceil(np.log10(peak / 32767)))
+        codes = np.where(finite, np.rint(samples / self._scale), INVALID).astype("<i2")
+        flags = UNIT_FLAGS.index(self.like.unit) | SIMULATED * self.like.simulated
+        frames = []
+        for first in range(0, len(codes), FRAME_SAMPLES):
+            part = codes[first : first + FRAME_SAMPLES]
+            frame = HEADER.pack(SYNC, VERSION, flags, len(part), self._counter, self.like.rate_hz, self._scale)
+            frame += part.tobytes()
+            frames.append(frame + crc_hqx(frame, 0xFFFF).to_bytes(CRC_SIZE, "big"))
+            self.skip(len(part))
+        return b"".join(frames)
+
+    def skip(self, count: int) -> bytes:
+        self._counter = (self._counter + count) % WRAP
+        return b""

@@ -1,0 +1,120 @@
+"""Text, as an Arduino or a Tasmota plug prints it: bare numbers, CSV, JSON or `name: value unit`."""
+
+import re
+
+import fastnumbers
+import numpy as np
+
+from firmware_bridge import names
+from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run, floats
+from firmware_bridge.protocols.labelled import FieldReader
+from firmware_bridge.recording import UNITS, Floats
+from firmware_bridge.settings import Settings
+
+MAX_LINE = 4096  # bytes
+ANNOUNCEMENT = re.compile(rb"# powerrt(?: rate_hz=(\d+(?:\.\d+)?))?(?: unit=([kmun]?[WA]))?( simulated)?\s*")
+GAP = b"# powerrt gap"
+
+
+class LineSplitter:
+    """Whole lines out of chunks, in bounded memory. One that is too long comes out as "?"."""
+
+    def __init__(self, midstream: bool = False) -> None:
+        self._tail = b""
+        self._cut = midstream  # "12.34" cut to ".34" would still parse
+
+    def feed(self, data: bytes) -> list[bytes]:
+        data = self._tail + data
+        lines = data.split(b"\n")
+        self._tail = lines.pop()[: MAX_LINE + 1]
+        half = MAX_LINE // 2
+        if any(data.find(b"\n", at, at + half) < 0 for at in range(0, len(data) - half + 1, half)):
+            lines = [line if len(line) <= MAX_LINE else b"?" for line in lines]
+        if self._cut and lines:
+            self._cut = False
+            del lines[0]
+        return lines
+
+    def interrupt(self) -> None:
+        self._cut = self._cut or bool(self._tail)
+
+
+class LinesDecoder(Decoder):
+    """Takes the stream for bare numbers after two in a row, or for fields once it sees the wanted one."""
+
+    def __init__(self, settings: Settings, midstream: bool = False) -> None:
+        self._settings = settings
+        self._splitter = LineSplitter(midstream)
+        self._fields = FieldReader(settings)
+        self._bare = False
+        self._candidate: list[bytes] = []
+        self._announcement = b""
+        self._kind = Run(floats([]), None)
+        self._factor = 1.0
+        self._set_kind(None, None, False)
+
+    def interrupt(self) -> None:
+        self._splitter.interrupt()
+
+    def feed(self, data: bytes) -> list[Piece]:
+        lines = self._splitter.feed(data)
+        pieces: list[Piece] = []
+        for index, line in enumerate(lines):
+            if self._bare:
+                return pieces + self._numbers(lines[index:])
+            pieces += self._one_line(line.strip())
+        return pieces
+
+    def _one_line(self, line: bytes) -> list[Piece]:
+        if not line or self._announce(line):
+            return []
+        if self._fields.found or fastnumbers.try_float(line, on_fail=None) is None:
+            self._candidate = []
+            return self._fields.read(line.decode(errors="replace"), self._kind)
+        self._candidate.append(line)
+        self._bare = len(self._candidate) > 1 or bool(self._announcement)
+        return self._numbers(self._candidate) if self._bare else []
+
+    def _numbers(self, lines: list[bytes]) -> list[Piece]:
+        values = fastnumbers.try_array(lines, dtype=np.float64, on_fail=np.nan)
+        pieces: list[Piece] = []
+        parts, first = [], 0
+        for index in np.flatnonzero(np.isnan(values)).tolist():
+            line = lines[index].strip()
+            if line and not line.startswith(b"#"):
+                continue  # unreadable: it stays, as NaN
+            parts.append(values[first:index])
+            first = index + 1
+            if line and line != self._announcement:
+                pieces += self._run(parts) + [Loss("the monitor reported a gap")] * (line == GAP)
+                parts = []
+                self._announce(line)
+        return pieces + self._run([*parts, values[first:]])
+
+    def _run(self, parts: list[np.ndarray]) -> list[Piece]:
+        with np.errstate(over="ignore"):
+            samples = (np.concatenate(parts) * self._factor).astype(np.float32)
+        return [self._kind._replace(samples=samples)] if len(samples) else []
+
+    def _announce(self, line: bytes) -> bool:
+        if match := ANNOUNCEMENT.fullmatch(line):
+            self._announcement = line
+            self._set_kind(float(match[1] or 0) or None, match[2].decode() if match[2] else None, bool(match[3]))
+        return bool(match)
+
+    def _set_kind(self, rate_hz: float | None, unit: str | None, simulated: bool) -> None:
+        base, self._factor = names.conversion("", unit, self._settings.unit)
+        self._kind = Run(floats([]), base, rate_hz, simulated)
+        self._fields.stated_unit = unit or self._settings.unit
+
+
+class LinesEncoder(Encoder):
+    def encode(self, samples: Floats) -> bytes:
+        rate = np.format_float_positional(self.like.rate_hz or 0, trim="-")
+        unit = f" unit={self.like.unit}" if self.like.unit in UNITS else ""
+        announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' * self.like.simulated}"
+        # A reader that joins late drops its first line; the empty one spares the announcement that fate.
+        return "\n".join(["", announcement, *samples.astype(str).tolist(), ""]).encode()
+
+    def skip(self, count: int) -> bytes:
+        return GAP + b"\n"

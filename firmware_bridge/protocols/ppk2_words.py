@@ -1,0 +1,129 @@
+"""The Nordic PPK2's sample stream: 32-bit words, with no sync byte, to amperes."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols.base import Decoder, Loss, Piece, Run
+from firmware_bridge.recording import Floats
+
+RATE_HZ = 100_000
+RANGES, CODES = 5, 1 << 14
+NOMINAL_OHMS = (1031.64, 101.65, 10.15, 0.94, 0.043)
+MAX_AMPS = 1.5  # the PPK2 ends at 1 A; far beyond that, a word is corrupt
+LOCK_WORDS = 8  # that count up in a row show where words start
+SLICE = 1 << 16  # bytes decoded at a time, to stay in the processor's cache
+
+# Nordic's two running averages, cut off where a sample's weight falls below float32's precision.
+FAST = (0.18 * 0.82 ** np.arange(96))[::-1].astype(np.float32)
+SLOW = (0.06 * 0.94 ** np.arange(288))[::-1].astype(np.float32)
+
+Bytes = NDArray[np.uint8]
+
+
+def parse_metadata(text: bytes) -> dict[str, float]:
+    pairs = re.findall(rb"^(\w+): *(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)\r?$", text, re.MULTILINE)
+    return {key.decode(): float(value) for key, value in pairs}
+
+
+def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
+    """Amperes for each value of a word's low 17 bits: range, then ADC code."""
+    table = np.full((8, CODES), np.nan, np.float32)
+    for index, nominal in enumerate(NOMINAL_OHMS):
+        ohms, square, linear, offset, per_volt, bias, gain = (
+            metadata.get(f"{key}{index}", np.nan) for key in ("R", "GS", "GI", "O", "S", "I", "UG")
+        )
+        plausible = 0.5 < ohms / nominal < 2 and abs(offset) < 4096 and 0.5 < linear < 2 and 0.5 < gain < 2
+        if not (plausible and abs(square) < 1e6 and abs(per_volt) + abs(bias) < 1):
+            raise UserError(f"the PPK2's calibration of range {index} is missing or corrupt; check it in Nordic's app")
+        x = (4 * np.arange(CODES) - offset) * (1.8 / 163840) / ohms
+        amps = gain * (square * x**2 + linear * x + per_volt * volts + bias)
+        table[index] = np.where(np.abs(amps) < MAX_AMPS, amps, np.nan)
+    return table.ravel()
+
+
+class RangeFilter:
+    """Replaces the three samples from a range switch on with a running average, as Nordic's app does."""
+
+    def __init__(self) -> None:
+        self._history = np.empty(0, np.float32)  # the samples that went into the averages
+        self._ranges = np.empty(0, np.uint8)
+
+    def apply(self, amps: Floats, ranges: Bytes) -> Floats:
+        if not len(self._history):
+            self._history, self._ranges = np.full(len(SLOW), amps[0]), np.full(3, ranges[0])
+        padded = np.concatenate([self._ranges, ranges])
+        self._ranges = padded[-3:]
+        switched = padded[1:] != padded[:-1]
+        early = switched[2:] | switched[1:-1]
+        replaced = np.flatnonzero(early | switched[:-2])
+        top = ranges[replaced] == RANGES - 1
+        left_out = top & early[replaced]
+        averaged = np.concatenate([self._history, np.delete(amps, replaced[left_out]) if left_out.any() else amps])
+        self._history = averaged[-len(SLOW) :].copy()
+        ends = replaced - np.cumsum(left_out) + len(SLOW) + 1
+        for weights, chosen in (FAST, ~top), (SLOW, top):
+            if chosen.any():
+                windows = sliding_window_view(averaged, len(weights))[ends[chosen] - len(weights)]
+                amps[replaced[chosen]] = np.einsum("ij,j->i", windows, weights)
+        return amps
+
+
+class WordDecoder(Decoder):
+    def __init__(self, table: Floats, simulated: bool = False, filtered: bool = True) -> None:
+        self._table, self._simulated = table, simulated
+        self._filter = RangeFilter() if filtered else None
+        self._buffer = b""
+        self._counter: int | None = None
+        self._skipped: int | None = None  # bytes passed over, while the start of a word is being sought
+
+    def feed(self, data: bytes) -> list[Piece]:
+        pieces: list[Piece] = []
+        for first in range(0, len(data), SLICE):
+            self._buffer += data[first : first + SLICE]
+            while self._skipped is None or self._realign(pieces):
+                if self._decode(pieces):
+                    break
+        return pieces
+
+    def _decode(self, pieces: list[Piece]) -> bool:
+        """Take the words that count up. False if one does not."""
+        words = np.frombuffer(self._buffer, "<u4", len(self._buffer) // 4)
+        if not len(words):
+            return True
+        counters, ranges = (words >> 18).astype(np.uint8), (words >> 14).astype(np.uint8) & 7
+        before = (int(counters[0]) - 1 if self._counter is None else self._counter) % 64
+        bad = (np.diff(counters, prepend=np.uint8(before)) & 63 != 1) | (ranges >= RANGES)
+        good = int(bad.argmax()) if bad.any() else len(words)
+        if good:
+            amps = self._table.take(words[:good] & 0x1FFFF)
+            amps = self._filter.apply(amps, ranges[:good]) if self._filter else amps
+            pieces.append(Run(amps, "A", RATE_HZ, self._simulated))
+            self._counter = int(counters[good - 1])
+        self._buffer = self._buffer[4 * good :]
+        self._skipped = None if good == len(words) else 0
+        return self._skipped is None
+
+    def _realign(self, pieces: list[Piece]) -> bool:
+        """Drop bytes up to the first from which words count up. False if more are needed."""
+        assert self._skipped is not None
+        span = 4 * LOCK_WORDS
+        while len(self._buffer) >= span:
+            raw = np.frombuffer(self._buffer[:1024], np.uint8)
+            counters, ranges = raw[2:-1] >> 2, (raw[1:-2] >> 6) | (raw[2:-1] & 1) << 2
+            follows = ((counters[4:] - counters[:-4]) & 63 == 1) & (ranges[:-4] < RANGES) & (ranges[4:] < RANGES)
+            locks = np.logical_and.reduce(sliding_window_view(follows, span - 7)[:, ::4], axis=1)
+            start = int(locks.argmax()) if locks.any() else len(locks)
+            self._buffer, self._skipped = self._buffer[start:], self._skipped + start
+            if locks.any():
+                if self._skipped or self._counter is None:
+                    pieces.append(Loss("bytes were lost or damaged"))
+                else:
+                    pieces.append(Loss("the PPK2's counter skipped", (int(counters[start]) - self._counter - 1) % 64))
+                self._counter, self._skipped, self._filter = None, None, self._filter and RangeFilter()
+                return True
+        return False
