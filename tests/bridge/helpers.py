@@ -1,0 +1,107 @@
+"""Decoding in chunks, and pseudo-terminals that a test writes to."""
+
+import os
+import pty
+import threading
+import time
+import tty
+from contextlib import contextmanager
+from itertools import pairwise, takewhile
+
+import numpy as np
+
+from firmware_bridge.protocols.base import Run
+from firmware_bridge.stream import Block, Gap
+
+
+def decode(decoder, data, cuts=()):
+    edges = [0, *sorted(cuts), len(data)]
+    return [piece for first, stop in pairwise(edges) for piece in decoder.feed(data[first:stop])]
+
+
+def samples(items):
+    return np.concatenate([np.empty(0, np.float32)] + [item.samples for item in items if isinstance(item, Run | Block)])
+
+
+def losses(items):
+    return [item for item in items if not isinstance(item, Run | Block)]
+
+
+def before_first_gap(items):
+    return samples(takewhile(lambda item: isinstance(item, Block), items))
+
+
+def story(pieces):
+    """Every sample and loss in order, however they are grouped."""
+    return [
+        entry
+        for piece in pieces
+        for entry in ([(repr(value), *piece[1:]) for value in piece.samples] if isinstance(piece, Run) else [piece])
+    ]
+
+
+def collect(ticks, done, seconds=30):
+    items, deadline = [], time.monotonic() + seconds
+    while not done(items):
+        assert time.monotonic() < deadline, f"still waiting, with {items[-5:]}"
+        items += next(ticks)
+    return items
+
+
+def enough(count):
+    return lambda items: len(samples(items)) >= count
+
+
+def went_down(items):
+    return any(isinstance(item, Gap) and item.down for item in items)
+
+
+class Terminal:
+    """The monitor's end of a pseudo-terminal."""
+
+    def __init__(self):
+        self.master, self._slave = pty.openpty()
+        tty.setraw(self._slave)
+        self.path = os.ttyname(self._slave)
+
+    def write(self, data):
+        while data:
+            data = data[os.write(self.master, data) :]
+
+    def write_later(self, data):
+        threading.Thread(target=self.write, args=(data,), daemon=True).start()
+
+    def received(self):
+        os.set_blocking(self.master, False)
+        try:
+            return os.read(self.master, 4096)
+        except BlockingIOError:
+            return b""
+        finally:
+            os.set_blocking(self.master, True)
+
+    def close(self):
+        if self.master is not None:
+            os.close(self.master)
+            os.close(self._slave)
+            self.master = None
+
+
+@contextmanager
+def repeating(send, hertz):
+    """Calls `send` on time, and catches up after any delay."""
+    stop = threading.Event()
+
+    def run():
+        due = time.monotonic()
+        while not stop.wait(max(0, due - time.monotonic())):
+            send()
+            due += 1 / hertz
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(5)
