@@ -25,6 +25,8 @@ class Channel:
         self.question: UserError | None = None  # why it will not be tried again
         self._port, self._settings = port, settings
         self._usb: ListPortInfo | None = None
+        self._rate_hz: float | None = None
+        self._retry_seconds = RETRY_SECONDS[0]
         self._closed = threading.Event()
         self._lock = threading.Lock()
 
@@ -33,7 +35,8 @@ class Channel:
         link = None
         try:
             link, protocol = self._open_link()
-            connection = Connection(link, self.name, self._settings, protocol, not self._port.startswith("mqtt"))
+            wired = not self._port.startswith("mqtt")
+            connection = Connection(link, self.name, self._settings, protocol, wired, self._rate_hz)
             with self._lock:
                 if not self._closed.is_set():
                     self.connection, self.error, link = connection, None, None
@@ -63,7 +66,9 @@ class Channel:
                 return tick, size
             except DISCONNECTS:
                 tick += connection.end(now, "disconnected")
-                self.connection = None
+                self.connection, self._rate_hz = None, connection.pacer.rate_hz or self._rate_hz
+                if connection.pacer.started:  # one that closes as soon as it opens is no reason to hurry
+                    self._retry_seconds = RETRY_SECONDS[0]
                 self.reopen_later()
         except UserError as error:
             self.close()
@@ -87,12 +92,11 @@ class Channel:
             connection.close()
 
     def _keep_trying(self) -> None:
-        pause = RETRY_SECONDS[0]
-        while not self._closed.wait(pause):
+        while not self._closed.wait(self._retry_seconds):
+            self._retry_seconds = min(2 * self._retry_seconds, RETRY_SECONDS[1])
             self.open()
             if not self.error:
                 return
-            pause = min(2 * pause, RETRY_SECONDS[1])
 
     def _open_link(self) -> tuple[Link, str | None]:
         protocol, port = self._settings.protocol, self._port

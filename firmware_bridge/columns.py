@@ -25,8 +25,8 @@ def read_text(path: Path, column: str | None, unit: str | None) -> Recording:
     is_log = 3 * sum(only_fields(line) and bool(parse_fields(line)) for line in head) > len(head)
     table = _log_table(path, column) if is_log else read_table(path)
     header = table.header
-    if [name.casefold() for name in header] == list(JOULESCOPE):
-        header = [f"{name} ({symbol})" for name, symbol in JOULESCOPE.items()]
+    if {name.casefold() for name in header} >= set(JOULESCOPE):
+        header = [f"{name} {JOULESCOPE.get(name.casefold(), '')}".strip() for name in header]
     power = _choose(header, column)
     clocks = [name for name in header if names.is_time(name) and name != power]
     labels = [name for name in header if names.is_label(name)][:1]
@@ -44,7 +44,6 @@ def read_text(path: Path, column: str | None, unit: str | None) -> Recording:
             raise UserError(f"{name!r} runs backwards; sort the rows with the oldest first")
         if period:
             rate_hz, gaps = tidy_rate(1 / (period * seconds), 5e-4) if seconds else None, holes
-            values[np.isnan(times)] = np.nan  # such as a row of totals
             break
     return Recording(str(path), values.astype(np.float32), rate_hz, base, gaps, _runs(columns[-1]) if labels else ())
 
@@ -79,8 +78,10 @@ def _values(table: Table, name: str, cells: Sequence[str], unit: str | None) -> 
 
 def _times(table: Table, name: str, cells: Sequence[str]) -> tuple[NDArray[np.float64], float | None]:
     """The times, and the seconds in their unit where that is known."""
-    if ":" in cells[len(cells) // 2]:
+    if ":" in (middle := cells[len(cells) // 2]):
         return parse_times(cells), 1.0
+    if seconds := names.seconds_in(middle):  # "0.2 ms"
+        return np.array([quantity(cell)[0] if names.seconds_in(cell) == seconds else np.nan for cell in cells]), seconds
     times = table.numbers(cells)
     epoch = next((seconds for seconds, start in EPOCHS.items() if start <= times[len(times) // 2] < 3 * start), None)
     return times, names.seconds_in(name) or epoch

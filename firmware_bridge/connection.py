@@ -19,20 +19,23 @@ from firmware_bridge.stream import Block, Tick
 SETTLE_SECONDS = 0.03  # the rest of a line that opening cut in two arrives within this
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
 READ_BYTES = 3000  # to aim for; a terminal throttles its sender at 4096
-LISTEN_SECONDS = 1.0  # at each baud rate
+UNREADABLE_BYTES = 100  # more than is left over from a good line
+NOISY_READS = 4  # before the next baud rate is tried; an ESP8266 boots with one or two at any rate
 SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N"), (57_600, "N"), (115_200, "N")]
 
 
 class Connection:
-    def __init__(self, link: Link, source: str, settings: Settings, protocol: str | None, wired: bool) -> None:
+    def __init__(
+        self, link: Link, source: str, settings: Settings, protocol: str | None, wired: bool, former_hz: float | None
+    ) -> None:
         self.link, self._settings = link, settings
         time.sleep(SETTLE_SECONDS if wired else 0)
         self._pending = [link.read()]
         midstream = wired and bool(self._pending[0])
         make = protocol_named(protocol).decoder if protocol else Listener
         self._decoder: Decoder = make(settings, midstream)
-        self.due = self._arrived = self._listening_since = time.monotonic()
-        self.pacer = Pacer(source, settings.rate_hz, self.due, link.patience)
+        self.due = self._arrived = time.monotonic()
+        self.pacer = Pacer(source, settings.rate_hz, self.due, link.patience, former_hz)
         self._pause = MEASURING_PAUSE
         self._speeds = cycle(SPEEDS)
         self._undecoded = 0  # bytes since the last sample
@@ -54,7 +57,7 @@ class Connection:
         pieces = self._decoder.feed(data)
         self._undecoded = 0 if pieces else self._undecoded + len(data)
         was_down = self.pacer.down
-        unreadable = self._undecoded > 200 or (self._undecoded and not self.pacer.rate_hz)
+        unreadable = self._undecoded > UNREADABLE_BYTES
         silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
         tick = self.pacer.step(pieces, self._arrived, now, silence)
         if self.pacer.down and not was_down and not unreadable:
@@ -62,15 +65,15 @@ class Connection:
         return self._converted(tick)
 
     def talk(self, now: float) -> None:
+        """Send what a known protocol asks for. An unknown one is only listened for, at one speed after another."""
         for command in self._decoder.commands(now):
             self.link.write(command)
-        listening = isinstance(self._decoder, Listener) and not self._settings.baud
-        if listening and now - self._listening_since > LISTEN_SECONDS and self._undecoded:
-            self._listening_since = now
-            if isinstance(self._decoder, Listener) and self._decoder.hears_noise():
-                with suppress(ValueError):  # a speed that this adapter lacks
-                    self.link.set_speed(*next(self._speeds))
-                self._decoder = Listener(self._settings, midstream=True)
+        if self._settings.baud or not isinstance(self._decoder, Listener) or self._decoder.protocol:
+            return
+        if self._decoder.noisy_reads >= NOISY_READS:
+            with suppress(ValueError):  # a speed that this adapter lacks
+                self.link.set_speed(*next(self._speeds))
+            self._decoder = Listener(self._settings, midstream=True)
 
     def end(self, now: float, reason: str) -> Tick:
         tick = self.decode(now) + self._converted(self.pacer.end(reason))

@@ -14,7 +14,13 @@ TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "
 NOT_THE_DRAW = {"min", "max", "peak", "apparent", "reactive", "factor", "limit"}
 
 SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "micros": 1e-6, "ns": 1e-9}
-SPELLINGS = {name.casefold(): name for name in UNITS} | {"watt": "W", "watts": "W", "milliwatts": "mW", "amps": "A"}
+PREFIX_WORDS = {"k": "k", "kilo": "k", "m": "m", "milli": "m", "u": "u", "micro": "u"}
+BASE_WORDS = {"watt": "W", "watts": "W", "amp": "A", "amps": "A", "ampere": "A", "amperes": "A"}
+SPELLINGS = {name.casefold(): name for name in UNITS} | {
+    prefix + base: short + unit
+    for prefix, short in {"": "", **PREFIX_WORDS}.items()
+    for base, unit in BASE_WORDS.items()
+}
 
 
 @lru_cache(maxsize=1024)
@@ -27,9 +33,11 @@ def words(name: str) -> tuple[str, ...]:
 def unit_in(name: str) -> str | None:
     """The unit of power or current that ends `name`."""
     *stem, last = words(name) or ("",)
-    if last == "a" and POWER.intersection(stem):  # power_a is phase A
+    if last == "a" and (not stem or POWER.intersection(stem)):  # column A, or the power of phase A
         return None
-    return SPELLINGS.get(last)
+    prefix = PREFIX_WORDS.get(stem[-1], "") if stem else ""  # "milli watts", or mW spaced out as "M W"
+    unit = SPELLINGS.get(last)
+    return prefix + unit if unit and unit in ("W", "A") else unit
 
 
 def seconds_in(name: str) -> float | None:

@@ -12,6 +12,7 @@ from firmware_bridge.stream import Block, Gap, Tick
 from firmware_bridge.timeline import HOLE, RATE_TOLERANCE, same_rate, tidy_rate
 
 MEASURE_SECONDS = 2.5
+HASTY_SECONDS, HASTY_AFTER_SECONDS = 1.5, 5.0  # a shorter stretch has to do once the user has waited this long
 REMEASURE_SECONDS, REMEASURE_ARRIVALS = 5.0, 8
 ANNOUNCE_SECONDS = 0.15  # the wait for an announcement before a stated rate is relied on
 SILENT_SECONDS, SILENT_PERIODS = 2.0, 3.5
@@ -23,12 +24,15 @@ MAX_HELD = 1 << 23
 class Pacer:
     """One connection's pieces in, blocks and gaps out. Every time is given to it, in seconds."""
 
-    def __init__(self, source: str, stated_hz: float | None, opened: float, patience: float) -> None:
+    def __init__(
+        self, source: str, stated_hz: float | None, opened: float, patience: float, former_hz: float | None = None
+    ) -> None:
         self.source, self.rate_hz = source, stated_hz
         self.down = False
         self.hurried = False  # far ahead of the clock: a replay, which can be left waiting without loss
-        self._stated_hz, self._patience = stated_hz, patience
-        self._measured = self._started = False
+        self._stated_hz, self._opened, self._patience = stated_hz, opened, patience
+        self._former_hz = former_hz  # what an earlier connection to the same plug had
+        self._measured = self.started = False
         self._held: list[Piece] = []
         self._count = 0
         self._first, self._latest = math.inf, opened  # arrivals
@@ -46,7 +50,7 @@ class Pacer:
         limit = max(SILENT_SECONDS if self.rate_hz and self._count else self._patience, SILENT_PERIODS * period)
         if not self.down and now - self._latest > limit:
             return tick + self.end(silence, final=False)
-        if not self.rate_hz or (not self._started and now - self._first < ANNOUNCE_SECONDS):
+        if not self.rate_hz or (not self.started and now - self._first < ANNOUNCE_SECONDS):
             return tick
         slack = max(STRICT_SLACK_SECONDS if now < self._strict_until else SLACK_SECONDS, HOLE * period)
         late, self._late = self._late, self._lag > slack and not self.hurried
@@ -62,16 +66,14 @@ class Pacer:
         if not self.rate_hz and len(self._marks) > 2 and self._marks[-1][0] - self._marks[0][0] >= 1:
             self._adopt(self._slope())
         tick: Tick = self._release() if self.rate_hz else []
-        lost = sum(len(piece.samples) for piece in self._held if isinstance(piece, Run))
-        if lost > 1:
-            reason += " before the rate could be measured; state it with --rate"
+        held = sum(len(piece.samples) for piece in self._held if isinstance(piece, Run))
+        # A plug that reports once a minute seems silent until its next sample, which then shows the rate.
+        if final or self.rate_hz or held > 2:
+            self._held, self._marks = [], []
+        if lost := held * (not self._held):
+            reason += ", before the rate could be measured; state it with --rate"
         if final or not self.down:
-            tick.append(Gap(self.source, reason, lost if lost and final else None, down=True))
-        if lost:
-            self._held.append(Loss("the stream paused"))
-        # A plug that reports once in minutes falls silent before its second sample; its first mark is still good.
-        self._marks = self._marks if not self.rate_hz and self._count == 1 else []
-        self._held = self._held[:-1] if lost and self._marks else self._held
+            tick.append(Gap(self.source, reason, lost or None, down=True))
         self.down, self._lag, self._late, self._doubt = True, 0.0, False, None
         return tick
 
@@ -107,7 +109,8 @@ class Pacer:
     def _measure(self) -> Tick:
         span = self._marks[-1][0] - self._marks[0][0] if self._marks else 0
         if not self.rate_hz:
-            if span >= MEASURE_SECONDS or (span and self._count > MAX_HELD):
+            needed = HASTY_SECONDS if self._latest - self._opened > HASTY_AFTER_SECONDS else MEASURE_SECONDS
+            if span >= needed or (span and self._count > MAX_HELD):
                 self._adopt(self._slope())
         elif span >= REMEASURE_SECONDS and len(self._marks) > REMEASURE_ARRIVALS:
             rate_hz, earlier, self._doubt = self._slope(), self._doubt, None
@@ -125,13 +128,15 @@ class Pacer:
         return median((after[1] - before[1]) / max(after[0] - before[0], 1e-6) for before, after in pairs)
 
     def _adopt(self, rate_hz: float) -> None:
-        self.rate_hz, self._measured, self._lag = tidy_rate(max(rate_hz, 1e-6), 0.015), True, 0.0
+        unchanged = self._former_hz and same_rate(rate_hz, self._former_hz)
+        self.rate_hz = self._former_hz if unchanged else tidy_rate(max(rate_hz, 1e-6), 0.015)
+        self._measured, self._lag = True, 0.0
         self._marks = self._marks[-1:]
 
     def _release(self) -> Tick:
         assert self.rate_hz
         # Samples that came just before a stream's first announcement are of the kind that it announces.
-        announced = None if self._started else next((p for p in self._held if isinstance(p, Run) and p.rate_hz), None)
+        announced = None if self.started else next((p for p in self._held if isinstance(p, Run) and p.rate_hz), None)
         tick: Tick = []
         for piece in self._held:
             if isinstance(piece, Loss):
@@ -141,7 +146,7 @@ class Pacer:
                 continue  # its unit was not yet known, so it cannot be scaled; the stream starts after it
             kind = announced if announced and not piece.rate_hz else piece
             tick.append(Block(self.source, piece.samples, kind.rate_hz or self.rate_hz, kind.unit, kind.simulated))
-        self._started = self._started or bool(tick)
+        self.started = self.started or bool(tick)
         self._held = []
         return _joined(tick) if len(tick) > 1 else tick
 

@@ -1,11 +1,12 @@
 """Delimited text as monitors' programs and spreadsheets save it."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import fastnumbers
@@ -15,12 +16,15 @@ from numpy.typing import NDArray
 from firmware_bridge import names
 from firmware_bridge.errors import UserError
 from firmware_bridge.fields import QUANTITY
+from firmware_bridge.timeline import CLOCK_TIME
 
 MAX_LINE = 1 << 20  # characters; a row of 7500 doubles takes a fifth of that
 SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # the last stands for a single column
-MISSING = {"-", "na", "n/a", "#n/a", "null", "none", "err", "error"}
 
 ARDUINO_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d{3}) ->\s*")  # the serial monitor puts it before every line
+MISSING = re.compile(r"|-|-?nan|-?inf|ovf|na|#?n/a|null|none|err|error|#[a-z/0]+[!?]", re.IGNORECASE)
+UNIT_CELL = re.compile(r"|-|[kmuµμn]?[WAVs]|[CJ]|sec", re.IGNORECASE)
+FOOTER = re.compile(r"```.*|(total|sum|average|mean):?", re.IGNORECASE)
 DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?")
 WHOLE, FRACTION = re.compile(r"[-+]?\d+"), re.compile(r"\d+([eE][-+]?\d+)?")
@@ -44,10 +48,17 @@ class Table:
         # 1,234 is a fraction where another cell proves the decimal comma, or where nothing speaks against it.
         doubted = len(grouped) == len(commas) and (self.separator == "," or len(failed) < len(cells))
         if unclear := set(grouped) if doubted else set(grouped) - set(commas):
-            raise UserError(f"{self.path}: {min(unclear)!r} may hold a thousands separator; save numbers without one")
+            raise self._grouped(min(unclear))
+        # Semicolons hint at a decimal comma, so that 1.002 beside 973 is likely a thousand and two.
+        dotted = [cell for cell in cells if "." in cell] if self.separator == ";" else []
+        if dotted and all(map(GROUPED.fullmatch, dotted)) and any(re.fullmatch(r"\d{3}", cell) for cell in cells):
+            raise self._grouped(dotted[0])
         repaired = [cell.replace(",", ".") for cell in failed.values()]
         values[list(failed)] = fastnumbers.try_array(repaired, dtype=np.float64, on_fail=np.nan)
         return values
+
+    def _grouped(self, cell: str) -> UserError:
+        return UserError(f"{self.path}: {cell!r} may hold a thousands separator; save numbers without one")
 
 
 def read_table(path: Path) -> Table:
@@ -56,17 +67,23 @@ def read_table(path: Path) -> Table:
     head = first_lines(lines)
     separator = _separator(path, [ARDUINO_STAMP.sub("", line) for line in head])
     lines = chain(head, lines)
-    if stamped := bool(ARDUINO_STAMP.match(head[-1])):
+    if stamped := bool(ARDUINO_STAMP.match(head[len(head) // 2])):
         separator = "\t" if separator == "\n" else separator
         lines = (ARDUINO_STAMP.sub(rf"\1{separator}", line) for line in lines)
     rows = _split(path, lines, separator)
     top = list(islice(rows, len(head)))
     if separator == "\t" and all("" in row[1:] for row in top[len(top) // 2 :]) and _lined_up(top):
-        top, rows = [_filled(row) for row in top], map(_filled, rows)
-    header, first = _find_header(top, separator)
+        top = [_filled(row) for row in top]
+        header, first = _find_header(top, separator)
+        # A short row does not show which of its cells is missing.
+        lined = (row if len(row) >= len(header) else row[:1] for row in chain(top[first:], map(_filled, rows)))
+        top, rows = [], lined
+    else:
+        header, first = _find_header(top, separator)
     if stamped:
         header = ["time", *header[1:]]
-    body = (row for row in chain(top[first:], rows) if not row[0].startswith("#") or row[0].casefold() in MISSING)
+    labelled = names.is_label(header[0])  # then the first cell is the user's own text
+    body = (row for row in chain(top[first:], rows) if labelled or not _is_remark(row[0]))
     return Table(path, header, (_fit(path, row, len(header), separator) for row in body), separator)
 
 
@@ -122,7 +139,13 @@ def _split(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
             yield row
 
 
+def _is_remark(cell: str) -> bool:
+    return bool(FOOTER.fullmatch(cell) or (cell.startswith("#") and not MISSING.fullmatch(cell)))
+
+
 def _is_number(cell: str) -> bool:
+    if MISSING.fullmatch(cell.strip()):
+        return False
     return bool(QUANTITY.fullmatch(cell.replace("\N{MINUS SIGN}", "-")) or GROUPED.fullmatch(cell))
 
 
@@ -132,7 +155,7 @@ def _filled(row: Row) -> Row:
 
 def _lined_up(top: list[Row]) -> bool:
     """Whether runs of tabs only line columns up, and so mark no empty cells."""
-    return len({len(_filled(row)) for row in top[:-1] if len(_filled(row)) > 2}) == 1
+    return all(len(_filled(row)) < len(row) for row in top if not any(map(_is_number, row)) and len(_filled(row)) > 2)
 
 
 def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
@@ -144,29 +167,32 @@ def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
     counting = width > 8 and [top[first][index].strip() for index in usual] == [str(n) for n in range(len(usual))]
     if counting or any(map(names.is_label, top[first])):  # a header such as 0,1,2,...,label
         return _names(top[first]), first + 1
-    titles = [
-        index
-        for index in range(first)
-        if not shapes[index]
-        and top[index][0].strip().casefold() not in MISSING
-        and len(_names(top[index])) * (2 if separator == "," else 1) >= width
-    ]
+    texts = [index for index in range(first) if not shapes[index] and not _is_gone(top[index])]
+    needed = math.ceil(width / 2) if separator == "," else width  # decimal commas double a row's fields
+    titles = [index for index in texts if len(_names(top[index])) >= needed and not _is_units(top[index])]
     if not titles:
         # No program pads a whole number as in 31,05, so that comma is a decimal one.
-        one_column = (
-            separator == "," and width == 2 and any(re.match(r"0\d+$", row[-1]) for row in top if len(row) == 2)
-        )
-        start = next(index for index, row in enumerate(top) if shapes[index] and len(row) >= width - one_column)
-        return [str(number + 1) for number in range(1 if one_column else width)], start
-    last = titles[-1]
+        if separator == "," and width == 2 and any(re.fullmatch(r"0\d+", row[-1]) for row in top if len(row) == 2):
+            width = 1
+        start = next(index for index, row in enumerate(top) if index not in texts and len(row) >= width)
+        return [str(number + 1) for number in range(width)], start
+    fitness = [(len(_names(row)) == width, not row[0].startswith("#"), len(_filled(row))) for row in top[:first]]
+    last = max(reversed(titles), key=fitness.__getitem__)
     header = _names(top[last])
-    if last - 1 in titles and all(len(names.words(cell)) <= 1 and len(cell.strip("()[] ")) <= 3 for cell in top[last]):
-        above = _names(top[last - 1])
-        if len(above) >= len(header) and any(map(names.unit_in, header)):  # a row of units under the names
-            header = [
-                f"{name} {unit}".strip() for name, unit in zip(above, top[last] + [""] * len(above), strict=False)
-            ]
-    return header, last + 1
+    if last + 1 < first and _is_units(top[last + 1]):
+        units = chain((cell.strip("- ") for cell in top[last + 1]), repeat(""))
+        header = [f"{name} {unit}".strip() for name, unit in zip(header, units, strict=False)]
+        last += 1
+    return header, next(index for index in range(last + 1, first + 1) if index not in texts)
+
+
+def _is_gone(row: Row) -> bool:
+    """Whether a row without numbers is one of data whose values are missing."""
+    return all(MISSING.fullmatch(cell.strip()) or CLOCK_TIME.fullmatch(cell.strip()) for cell in row)
+
+
+def _is_units(row: Row) -> bool:
+    return len(row) > 1 and all(UNIT_CELL.fullmatch(cell.strip("()[] ")) for cell in row)
 
 
 def _names(row: Row) -> Row:

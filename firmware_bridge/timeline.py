@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import date
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +15,25 @@ LOOK = 16  # samples within which a late one is made up for
 RATE_TOLERANCE = 0.05
 DAY = 86_400
 
-CLOCK_TIME = re.compile(
-    r"(?:(\d{4})[-/](\d\d?)[-/](\d\d?)[Tt ])?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))? ?(Z|UTC|[-+][\d:]+)?"
-)
+CLOCK_TIME = re.compile(r"(?:(.{6,20}?)[T ])?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))? ?([AP]M)? ?(?:Z|UTC|([-+][\d:]+))?")
 
 
 def parse_times(cells: Sequence[str]) -> Times:
-    """Seconds for ISO timestamps or times of day; NaN for anything else."""
-    midnights: dict[tuple[str, ...], float] = {}
+    """Seconds for times of day, with or without a date; NaN for anything else."""
+    days: dict[str, int] = {}
 
     def seconds(cell: str) -> float:
         if not (match := CLOCK_TIME.fullmatch(cell.strip().upper())):
             return np.nan
-        year, month, day, hours, minutes, whole, fraction, zone = match.groups("")
-        if (key := (year, month, day, zone)) not in midnights:
-            midnights[key] = _midnight(*key)
-        return midnights[key] + int(hours) * 3600 + int(minutes) * 60 + float(f"{whole}.{fraction}")
+        day, hours, minutes, whole, fraction, half, zone = match.groups("")
+        if day not in days:
+            try:
+                days[day] = date.fromisoformat(day).toordinal()
+            except ValueError:  # only steps matter, so 01/02/2024 need not be understood: a new date is the next day
+                days[day] = max(days.values(), default=0) + 1
+        hour = int(hours) % 12 + 12 * (half == "PM") if half else int(hours)
+        elapsed = days[day] - next(iter(days.values()))
+        return elapsed * DAY + hour * 3600 + int(minutes) * 60 - _offset(zone) + float(f"{whole}.{fraction}")
 
     return np.array([seconds(cell) for cell in cells])
 
@@ -74,10 +78,7 @@ def _usual_step(steps: Times) -> float:
     return float(np.median(spans) or steps.mean())
 
 
-def _midnight(year: str, month: str, day: str, zone: str) -> float:
-    try:
-        date = datetime(int(year), int(month), int(day), tzinfo=timezone.utc).timestamp() if year else 0.0
-    except ValueError:
-        return np.nan
+@cache
+def _offset(zone: str) -> int:
     digits = re.sub(r"\D", "", zone).ljust(4, "0")
-    return date - (-60 if zone.startswith("-") else 60) * (int(digits[:2]) * 60 + int(digits[2:]))
+    return (-60 if zone.startswith("-") else 60) * (int(digits[:2]) * 60 + int(digits[2:]))

@@ -27,7 +27,7 @@ class DeviceClock:
             del self._early[: -4 * LEARN_STEPS]
             return []
         usual = median_low(steps)
-        self._interval = float(f"{usual:.2g}") if usual > 2 or min(steps) == usual == max(steps) else 0.0
+        self._interval = float(f"{usual:.3g}") if usual > 2 or min(steps) == usual == max(steps) else 0.0
         return [piece for stamp, value in self._early for piece in self._place(stamp, value, unit)]
 
     def _place(self, stamp: float, value: float, unit: str | None) -> list[Piece]:

@@ -53,8 +53,8 @@ class FieldReader:
         return []
 
     def _cells(self, line: str) -> Fields:
-        if QUANTITY.fullmatch(line):  # "4.5 mW" is one cell
-            cells = [line] if quantity(line)[1] else []
+        if quantity(line)[1]:  # "4.5 mW" is one cell
+            cells = [line]
         else:
             cells = SEPARATOR.split(line.rstrip(",;|")) if SEPARATOR.search(line) else line.split()
         numbers = sum(bool(QUANTITY.fullmatch(cell)) for cell in cells)

@@ -13,10 +13,14 @@ class Listener(Decoder):
         self._settings = settings
         self._decoder = PROTOCOLS["lines"].decoder(settings, midstream)
         self._heard = b""
+        self.noisy_reads = 0  # in a row, neither a known protocol nor text, as at a wrong baud rate
 
     def feed(self, data: bytes) -> list[Piece]:
         if self.protocol:
             return self._decoder.feed(data)
+        if latest := data[-256:]:
+            noisy = 4 * sum(not 9 <= byte < 127 for byte in latest) > len(latest)
+            self.noisy_reads = self.noisy_reads + 1 if noisy else 0
         heard = self._heard + data
         self._heard = heard[-MEMORY:]
         if data and (name := _recognise(heard[: 8 * MEMORY])):
@@ -28,11 +32,6 @@ class Listener(Decoder):
 
     def interrupt(self) -> None:
         self._decoder.interrupt()
-
-    def hears_noise(self) -> bool:
-        """Whether the latest bytes are neither a known protocol nor text, as at a wrong baud rate."""
-        latest = self._heard[-256:]
-        return not self.protocol and 4 * sum(not 9 <= byte < 127 for byte in latest) > len(latest)
 
 
 def _recognise(heard: bytes) -> str | None:

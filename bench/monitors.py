@@ -1,0 +1,145 @@
+"""python -m bench.monitors: how fast the decoders are, and what reading ports costs. All samples are simulated.
+
+Plugs play from a second process into real pseudo-terminals; CPU is this process's time over the wall clock.
+"""
+
+import json
+import mmap
+import multiprocessing
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import cycle, islice, repeat
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from firmware_bridge.errors import UserError, run_command
+from firmware_bridge.pace import Pacer
+from firmware_bridge.plug import VirtualPlug
+from firmware_bridge.ports import TICK_SECONDS, Settings, open_ports
+from firmware_bridge.protocols import PROTOCOLS
+from firmware_bridge.protocols.base import Decoder, Run
+from firmware_bridge.protocols.ppk2 import METADATA, START, Ppk2Encoder
+from firmware_bridge.protocols.ppk2_words import WordDecoder, amps_table, parse_metadata
+from firmware_bridge.simulator import RATE_HZ, simulate
+from firmware_bridge.stream import Gap
+
+CHUNK = 1 << 16
+Figures = dict[str, float | str]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+def measure_decoder(name: str, make: Callable[[], Decoder], data: bytes) -> Figures:
+    """The median of five passes, in 64 kB reads."""
+    speeds = []
+    for _ in range(5):
+        decoder, count, start = make(), 0, time.process_time()
+        for first in range(0, len(data), CHUNK):
+            count += sum(len(run.samples) for run in decoder.feed(data[first : first + CHUNK]) if isinstance(run, Run))
+        speeds.append(count / (time.process_time() - start))
+    return {"decoder": name, "million_samples_per_s": round(float(np.median(speeds)) / 1e6, 1)}
+
+
+def measure_decoders() -> Iterator[Figures]:
+    recording = simulate("router", "service", 400, seed=0)
+    for every in 1000, 100:
+        encoder = Ppk2Encoder(recording)
+        table = amps_table(parse_metadata(encoder.answer(METADATA + START)), 5)
+        asleep = np.arange(len(recording.samples)) // every % 2 == 0
+        data = encoder.encode(np.where(asleep, recording.samples / 20, recording.samples))
+        yield measure_decoder(f"ppk2, a range switch every {every} samples", partial(WordDecoder, table), data)
+    bare = "\n".join(recording.samples.astype(str)).encode()
+    yield measure_decoder("lines, bare numbers", lambda: PROTOCOLS["lines"].decoder(Settings(), False), bare)
+    frames = PROTOCOLS["framed"].encoder(recording).encode(recording.samples)
+    yield measure_decoder("framed", lambda: PROTOCOLS["framed"].decoder(Settings(), False), frames)
+
+
+@contextmanager
+def plugs(protocol: str, count: int) -> Iterator[list[str]]:
+    """The paths of `count` plugs that another process plays."""
+    ours, theirs = multiprocessing.Pipe()
+    player = multiprocessing.get_context("spawn").Process(target=_play, args=(protocol, count, theirs), daemon=True)
+    player.start()
+    try:
+        yield ours.recv()
+    finally:
+        player.terminate()
+        player.join()
+
+
+def _play(protocol: str, count: int, pipe: Connection) -> None:
+    recording = simulate("router", "service", 30, seed=0)
+    with ExitStack() as stack:
+        pipe.send([stack.enter_context(VirtualPlug(repeat(recording), protocol)).path for _ in range(count)])
+        pipe.poll(None)
+
+
+def measure_ports(protocol: str, count: int, seconds: float) -> Figures:
+    with plugs(protocol, count) as paths, open_ports(paths, Settings(protocol=protocol)) as ticks:
+        samples, gaps, resident = 0, 0, _resident_mb()
+        start, cpu = time.monotonic(), time.process_time()
+        while (elapsed := time.monotonic() - start) < seconds:
+            for item in next(ticks):
+                gaps += isinstance(item, Gap)
+                samples += 0 if isinstance(item, Gap) else len(item.samples)
+        percent = 100 * (time.process_time() - cpu) / elapsed
+    return {
+        "ports": f"{count} x {protocol}",
+        "seconds": round(elapsed),
+        "samples": samples,
+        "gaps": gaps,
+        "percent_of_a_core": round(percent, 2),
+        "resident_mb_growth": round(_resident_mb() - resident, 1),
+    }
+
+
+def _resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+
+def measure_memory(hours: int) -> Figures:
+    """A framed 5 kHz stream through its decoder and pacer, on a simulated clock."""
+    recording = simulate("router", "service", 60, seed=0)
+    encoder, decoder = PROTOCOLS["framed"].encoder(recording), PROTOCOLS["framed"].decoder(Settings(), False)
+    pacer = Pacer("plug", None, 0, 5)
+    blocks = cycle(recording.samples.reshape(-1, round(RATE_HZ * TICK_SECONDS)))
+    now, held = 0.0, []
+    tracemalloc.start()
+    for _ in range(hours):
+        for samples in islice(blocks, round(3600 / TICK_SECONDS)):
+            now += TICK_SECONDS
+            pacer.step(decoder.feed(encoder.encode(samples)), now, now)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    return {"simulated_hours": hours, "bytes_after_first_hour": held[0], "bytes_after_last_hour": held[-1]}
+
+
+@app.command()
+def measure(
+    parts: Annotated[list[str] | None, typer.Argument(help="Any of decoders, lines, ppk2, framed, memory.")] = None,
+    seconds: Annotated[float, typer.Option(min=1, help="How long each port is read.")] = 30,
+) -> None:
+    """Print one JSON object for each figure."""
+    measures: dict[str, Callable[[], Iterator[Figures] | list[Figures]]] = {
+        "decoders": measure_decoders,
+        "lines": lambda: [measure_ports("lines", 1, seconds)],
+        "ppk2": lambda: [measure_ports("ppk2", 1, seconds)],
+        "framed": lambda: [measure_ports("framed", 100, seconds)],
+        "memory": lambda: [measure_memory(24)],
+    }
+    if unknown := set(parts or ()) - set(measures):
+        raise UserError(f"no part {min(unknown)!r}; choose from {', '.join(measures)}")
+    for part in parts or measures:
+        for figures in measures[part]():
+            print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    run_command(app)
