@@ -1,0 +1,64 @@
+"""python -m export. Heavy imports wait inside the command, so that --help answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firmware_bridge.errors import UserError
+from runtime.commands import Column, Rate, Unit, new_app, run_app
+from train.options import Data, Device, Hostile, Model, Seed, Window
+
+app = new_app()
+
+
+@app.command()
+def export(
+    model: Model = "edge",
+    int8: Annotated[bool, typer.Option("--int8", help="Quantize to 8-bit integers.")] = False,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Use 16-bit floats, on a GPU.")] = False,
+    target: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda, tensorrt or c.")] = "cpu",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default under models/.")] = None,
+    compress: Annotated[bool, typer.Option("--compress", help="Search for the smallest model within budget.")] = False,
+    max_loss: Annotated[float, typer.Option(min=0, metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
+    max_size: Annotated[float | None, typer.Option(min=0, metavar="KB", help="Implies --compress.")] = None,
+    max_latency: Annotated[float | None, typer.Option(min=0, metavar="US", help="Implies --compress.")] = None,
+    false_alarms: Annotated[float, typer.Option(min=1e-6, metavar="N", help="The budget of false alarms a day.")] = 1.0,
+    data: Data = None,
+    window: Window = None,
+    seed: Seed = None,
+    hostile: Hostile = None,
+    device: Device = None,
+    rate: Rate = None,
+    column: Column = None,
+    unit: Unit = None,
+) -> None:
+    """Turn a run into one verified ONNX file, training it first if there is none."""
+    from export.deliver import Order, deliver
+    from export.verify import Budget
+    from train.recipes import chosen_models
+    from train.runs import obtain, recall
+    from train.sources import Source
+
+    names = chosen_models(model)
+    if int8 and fp16:
+        raise UserError("--int8 and --fp16 exclude each other; choose one")
+    if out and len(names) > 1:
+        raise UserError("--out names one file; leave it out with --model all")
+    order = Order(
+        target=target,
+        precision="int8" if int8 else "float16" if fp16 else "float32",
+        budget=Budget(max_loss, max_size, max_latency),
+        compress=compress or max_size is not None or max_latency is not None,
+        false_alarms=false_alarms,
+        out=out,
+    )
+    source, dataset, earlier = recall(data, Source("", device, tuple(hostile or ()), rate, column, unit), names[0])
+    if earlier:
+        window, seed = window or earlier.window, earlier.trained_on.seed if seed is None else seed
+    for name in names:
+        deliver(*obtain(name, source, dataset, window, seed), order)
+
+
+if __name__ == "__main__":
+    run_app(app)

@@ -1,0 +1,115 @@
+"""A fitted model as one self-contained graph with its card."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+import onnx
+
+from export.heads import head_probabilities
+from export.known_answers import TOLERANCES, known_answers
+from export.layers import Layers
+from export.networks import classifier, embedding
+from export.precision import Range, best_range
+from firmware_bridge.errors import UserError
+from firmware_bridge.recording import Floats
+from runtime import Model
+from runtime.card import METADATA_KEY, Card
+from runtime.engines.cpu import CpuEngine, open_session
+from train.appraisal import FALSE_ALARMS_A_DAY, appraise
+from train.dataset import Windows
+from train.fitted import Fitted
+from train.graph import run_graph
+from train.heads import fit_head, forest
+from train.mixture import mixture_probabilities
+from train.splits import Split
+
+TARGETS = ("cpu", "cuda", "tensorrt", "c")
+CALIBRATION_WINDOWS = 256
+LARGEST_TOP_K = 3840  # TensorRT's limit
+
+
+@dataclass(frozen=True)
+class Built:
+    content: bytes
+    model: Model  # the same graph, open on the CPU
+
+    def predict(self, windows: Windows) -> Floats:
+        return _predict(self.model, windows)
+
+
+def build(
+    fitted: Fitted, split: Split, target: str = "cpu", precision: str = "float32", budget: float = FALSE_ALARMS_A_DAY
+) -> Built:
+    graph, layers = emit(fitted, split.train, target, precision)
+    precision = precision if set(layers.values()) != {"float32"} else "float32"  # there was nothing to narrow
+    card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
+    model = Model(card, CpuEngine(graph.SerializeToString(), card.window, len(card.classes)), card.model)
+    card = appraise(card, lambda windows: _predict(model, windows), split, budget)
+    tolerance = TOLERANCES[precision]
+    model.card = msgspec.structs.replace(
+        card, known_answers=known_answers(model, split.train, tolerance), tolerance=tolerance
+    )
+    return Built(with_card(graph, model.card), model)
+
+
+def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """The graph, and the precision of each of its layers."""
+    ranges = _calibrate(fitted, train) if fitted.is_network and precision == "int8" else {}
+    if fitted.is_network and fitted.head and precision != "float32":
+        fitted = _refit_forest(fitted, Layers(fitted.card.window, target, precision, ranges), train)
+    g, columns = Layers(fitted.card.window, target, precision, ranges), None
+    if fitted.is_network:
+        x, columns = embedding(g, fitted.weights)
+    else:
+        x, g.precisions["features"] = fitted.features(g), "float32"
+    if fitted.head:
+        probabilities = head_probabilities(g, x, fitted.head, columns)
+    elif columns is not None:
+        probabilities = g.classify(x, classifier(fitted.weights, columns))
+    else:
+        probabilities, g.precisions["mixture"] = mixture_probabilities(g, x, fitted.weights), "float32"
+    graph = g.finish({"probabilities": probabilities})
+    shape = ["batch", len(fitted.card.classes)]
+    graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
+    if target == "tensorrt":
+        _check_top_k(graph, fitted.card)
+    return graph, g.precisions
+
+
+def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
+    onnx.helper.set_model_props(graph, {METADATA_KEY: msgspec.json.encode(card).decode()})
+    graph.doc_string = card.describe()
+    return graph.SerializeToString()
+
+
+def _predict(model: Model, windows: Windows) -> Floats:
+    return np.concatenate([model.predict(chunk) for chunk in windows.chunks()])
+
+
+def _calibrate(fitted: Fitted, train: Windows) -> dict[str, Range]:
+    g = Layers(fitted.card.window, "cpu", "float32")
+    embedding(g, fitted.weights)
+    session = open_session(g.finish(g.inputs).SerializeToString())
+    activations = session.run(None, {"samples": train.at_most(CALIBRATION_WINDOWS).samples()})
+    return {name: best_range(values) for name, values in zip(g.inputs, activations, strict=True)}
+
+
+def _refit_forest(fitted: Fitted, g: Layers, train: Windows) -> Fitted:
+    """Fewer bits move the embeddings, so the forest learns the ones that it will be given."""
+    x, columns = embedding(g, fitted.weights)
+    embeddings = run_graph(g.finish({"embedding": x}), train)[:, columns >= 0]
+    estimator = forest(fitted.card.trained_on.seed, *fitted.weights["forest"].tolist())
+    return replace(fitted, head=fit_head(estimator, embeddings, train.labels))
+
+
+def _check_top_k(graph: onnx.ModelProto, card: Card) -> None:
+    if (
+        card.window // 2 >= LARGEST_TOP_K
+        and card.model in ("rf", "svm")
+        and any(n.op_type == "TopK" for n in graph.graph.node)
+    ):
+        raise UserError(
+            f"the median of {card.window} samples is past the limit of TensorRT's TopK, K = {LARGEST_TOP_K}; "
+            f"use --window {2 * LARGEST_TOP_K - 1} or less, or --target cuda"
+        )

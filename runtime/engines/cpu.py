@@ -1,0 +1,54 @@
+"""ONNX Runtime on the processor."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from firmware_bridge.recording import Floats
+from runtime.card import Card
+
+SAMPLES_A_CALL = 1 << 17  # larger batches fall out of the cache and get slower
+
+
+def session_options(threads: int = 1) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Spinning workers would burn power on a device whose power we may be watching.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def open_session(model: bytes, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
+    return ort.InferenceSession(
+        model,
+        options or session_options(),
+        providers=["CPUExecutionProvider"],
+        enable_fallback=False,
+        disabled_optimizers=["SkipLayerNormFusion"],  # the fused kernel is several times slower than its parts
+    )
+
+
+class CpuEngine:
+    def __init__(self, model: bytes, window: int, classes: int, threads: int = 1) -> None:
+        self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' * (threads > 1)}"
+        self.largest_batch = max(1, SAMPLES_A_CALL // window) * threads
+        self._session = open_session(model, session_options(threads))
+        # Binding buffers once saves a third of a small model's time on a single window.
+        self._window = np.zeros((1, window), np.float32)
+        self._answer = np.zeros((1, classes), np.float32)
+        self._binding = self._session.io_binding()
+        self._binding.bind_ortvalue_input("samples", ort.OrtValue.ortvalue_from_numpy(self._window))
+        self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
+
+    def run(self, windows: Floats) -> Floats:
+        if len(windows) > 1:
+            return self._session.run(["probabilities"], {"samples": windows})[0]
+        self._window[...] = windows
+        self._session.run_with_iobinding(self._binding)
+        return self._answer.copy()
+
+
+def start(path: Path, card: Card, threads: int) -> CpuEngine:
+    return CpuEngine(path.read_bytes(), card.window, len(card.classes), threads)

@@ -1,0 +1,104 @@
+"""What watching reports. `--json` writes these as they are; `str` gives the line for people."""
+
+from msgspec import Struct
+
+from runtime.timing import Latency
+
+UNFAMILIAR, UNVALIDATED = "unfamiliar", "unvalidated"
+
+
+class Event(Struct, tag_field="event", tag=str.lower):
+    pass
+
+
+class Window(Event):
+    source: str
+    start: int
+    label: str
+    probabilities: dict[str, float]
+    latency_us: float
+    simulated: bool
+
+    def describe(self) -> str:
+        return f"{self.label} {self.probabilities[self.label]:.0%}" if self.label in self.probabilities else self.label
+
+    def __str__(self) -> str:
+        note = "  (simulated)" * self.simulated
+        return f"{self.source}  {self.start:>9}  {self.describe():<20} {self.latency_us:7.0f} µs{note}"
+
+
+class Gap(Event):
+    source: str
+    start: int
+    reason: str
+    lost: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.source}  {self.start:>9}  gap: {self.reason}" + (f" ({self.lost} lost)" if self.lost else "")
+
+
+class Alarm(Event):
+    source: str
+    start: int
+    reason: str  # a hostile class, "unfamiliar" or "silent"
+    explanation: str
+    recording: str | None = None
+
+    def __str__(self) -> str:
+        saved = f" (saved as {self.recording})" if self.recording else ""
+        return f"{self.source}  {self.start:>9}  ALARM {self.reason}: {self.explanation}{saved}"
+
+
+class Clear(Event):
+    source: str
+    start: int
+    reason: str  # that of the alarm which has ended
+
+    def __str__(self) -> str:
+        return f"{self.source}  {self.start:>9}  clear: no longer {self.reason}"
+
+
+class Notice(Event):
+    """Why a source gets no verdicts, and the way to some."""
+
+    source: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}"
+
+
+class Timing(Event):
+    """Stands in for verdicts on a plug that is too slow for the model."""
+
+    source: str
+    rate_hz: float
+    level: float | None
+    unit: str | None
+    latency_us: float
+    windows_per_s: float
+
+    def __str__(self) -> str:
+        level = "unknown" if self.level is None else f"{self.level:.4g} {self.unit or ''}".strip()
+        return (
+            f"{self.source}  timing only, no verdict: rate {self.rate_hz:.3g} Hz, level {level}; "
+            f"latency {self.latency_us:g} µs, throughput {self.windows_per_s:,.0f} windows/s"
+        )
+
+
+class Summary(Event):
+    model: str
+    engine: str
+    simulated: bool
+    windows: int
+    counts: dict[str, int]
+    gaps: int
+    alarms: int
+    latency: Latency | None
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count} {label}" for label, count in self.counts.items()) or "no verdicts"
+        return (
+            f"{self.windows} windows ({counts}), {self.gaps} gaps, {self.alarms} alarms; "
+            f"{self.latency or 'nothing was timed'}; {self.engine}" + "; the model is simulated" * self.simulated
+        )

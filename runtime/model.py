@@ -1,0 +1,95 @@
+"""A model file, opened and checked."""
+
+import math
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import ArrayLike
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.recording import Floats
+from runtime.card import METADATA_KEY, Card, read_card
+from runtime.engines import Engine, open_engine
+from runtime.engines.cpu import open_session, session_options
+
+MODELS = Path("models")
+DEMO = Path(__file__).with_name("demo.onnx")
+
+
+class Model:
+    def __init__(self, card: Card, engine: Engine, name: str) -> None:
+        self.card, self.engine, self.name = card, engine, name
+        self.classes, self.window, self.rate_hz, self.unit = list(card.classes), card.window, card.rate_hz, card.unit
+        self._lock = threading.Lock()  # engines reuse their buffers
+
+    def predict(self, windows: ArrayLike) -> Floats:
+        """Probabilities [n, classes] for raw samples [n, window]."""
+        batch = np.ascontiguousarray(windows, np.float32)
+        if batch.ndim != 2 or batch.shape[1] != self.window:
+            raise UserError(f"{self.name} takes windows of shape [n, {self.window}], not {list(batch.shape)}")
+        step = self.engine.largest_batch
+        if 0 < len(batch) <= step:
+            return self._run(batch)
+        answers = np.empty((len(batch), len(self.classes)), np.float32)
+        for start in range(0, len(batch), step):
+            answers[start : start + step] = self._run(batch[start : start + step])
+        return answers
+
+    def _run(self, batch: Floats) -> Floats:
+        if not math.isfinite(np.vdot(batch, batch)):  # the quickest pass over the samples that finds one
+            raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
+        with self._lock:
+            return self.engine.run(batch)
+
+
+def load(path: str | Path, target: str | None = None, threads: int = 1) -> Model:
+    """Open a model file on `target`, by default the one that it was made for, and replay its known answers."""
+    path = Path(path)
+    card = card_of(path)
+    target = target or ("cpu" if card.target == "c" else card.target)
+    model = Model(card, open_engine(target, path, card, threads), str(path))
+    for known in card.known_answers:
+        error = np.abs(model.predict(known.window(card.window)[None])[0] - known.probabilities).max()
+        if not error <= card.tolerance:
+            raise UserError(
+                f"{path} misses a known answer by {error:.3g} (allowed: {card.tolerance:g}) with "
+                f"{model.engine.description}; export it again, or use another target or version"
+            )
+    return model
+
+
+def card_of(path: Path) -> Card:
+    if not path.is_file():
+        raise UserError(f"no model file {path}; make one with: python -m export --int8")
+    content = path.read_bytes()
+    options = session_options()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        metadata = open_session(content, options).get_modelmeta().custom_metadata_map
+    except Exception:  # ONNX Runtime's errors share no narrower base
+        raise UserError(
+            f"{path} is truncated, damaged or not an ONNX file that ONNX Runtime {ort.__version__} reads; "
+            "copy or export it again"
+        ) from None
+    if METADATA_KEY not in metadata:
+        raise UserError(f"{path} is not a powerrt model: it has no card; make one with: python -m export --int8")
+    return read_card(metadata[METADATA_KEY], path)
+
+
+def load_newest(target: str | None = None) -> Model:
+    """The newest file in `models/` that can run here. A damaged file is an error, not a reason to take an older one."""
+    refusals = []
+    for path in sorted(MODELS.glob("*.onnx"), key=lambda path: -path.stat().st_mtime_ns):
+        made_for = card_of(path).target
+        try:
+            return load(path, target)
+        except (UserError, ModuleNotFoundError) as error:
+            if (target or made_for) in ("cpu", "c"):
+                raise
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    raise UserError(f"no model in {MODELS}/; make one with: python -m export --int8 (or try: powerrt --demo)")

@@ -1,0 +1,53 @@
+"""A Prometheus endpoint."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
+
+from firmware_bridge.errors import UserError
+from runtime.events import Alarm, Clear, Event, Gap, Window
+from runtime.outputs import Send
+
+LATENCY_BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 100e-3)
+
+
+@contextmanager
+def serve_metrics(address: str) -> Iterator[Send]:
+    """`address` is a port, which is served on loopback only, or host:port."""
+    registry = CollectorRegistry()
+    windows = Counter("powerrt_windows", "Verdicts", ["plug", "label"], registry=registry)
+    latest = Gauge("powerrt_last_window_timestamp_seconds", "When the last verdict came", ["plug"], registry=registry)
+    latency = Histogram("powerrt_latency_seconds", "Time of inference", buckets=LATENCY_BUCKETS, registry=registry)
+    gaps = Counter("powerrt_gaps", "Breaks in the stream", ["plug"], registry=registry)
+    lost = Counter("powerrt_lost_samples", "Samples lost, where countable", ["plug"], registry=registry)
+    alarms = Counter("powerrt_alarms", "Alarms raised", ["plug", "reason"], registry=registry)
+    active = Gauge("powerrt_alarm_active", "Alarms that have not cleared", ["plug"], registry=registry)
+
+    def send(event: Event) -> None:
+        if isinstance(event, Window):
+            windows.labels(event.source, event.label).inc()
+            latest.labels(event.source).set_to_current_time()
+            latency.observe(event.latency_us / 1e6)
+            active.labels(event.source)  # so that a healthy plug shows 0, not nothing
+        elif isinstance(event, Gap):
+            gaps.labels(event.source).inc()
+            lost.labels(event.source).inc(event.lost or 0)
+        elif isinstance(event, Alarm):
+            alarms.labels(event.source, event.reason).inc()
+            active.labels(event.source).inc()
+        elif isinstance(event, Clear):
+            active.labels(event.source).dec()
+
+    try:
+        parts = urlsplit(f"//{address}" if ":" in address else f"//:{address}")
+        server, thread = start_http_server(parts.port or 0, parts.hostname or "127.0.0.1", registry)
+    except (ValueError, OSError) as error:
+        raise UserError(f"cannot serve metrics on {address} ({error}); give a free port, or host:port") from None
+    try:
+        yield send
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()

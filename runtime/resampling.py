@@ -1,0 +1,43 @@
+"""A streaming change of rate, with a low-pass filter. SciPy has one, but is too heavy for the light install."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from firmware_bridge.recording import Floats
+
+LOBES = 6  # of the windowed sinc, on each side
+PHASES = 128
+
+
+class Resampler:
+    """Output sample j lies at input position j * step, however the input is chunked."""
+
+    def __init__(self, step: float) -> None:
+        self._step = step
+        width = max(step, 1.0)
+        self._reach = math.ceil(LOBES * width)
+        phases = math.ceil(PHASES / width)
+        offsets = (np.arange(-self._reach, self._reach + 1) - np.arange(phases + 1)[:, None] / phases) / width
+        taps = np.sinc(offsets) * np.cos(np.pi / 2 * np.clip(offsets / LOBES, -1, 1)) ** 2
+        self._taps = (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
+        self._held = np.empty(0, np.float32)
+        self._dropped = self._made = 0
+
+    def push(self, samples: Floats) -> Floats:
+        lead_in = self._held if len(self._held) else np.repeat(samples[:1], self._reach)
+        self._held = np.concatenate([lead_in, samples])
+        complete = self._dropped + len(self._held) - 2 * self._reach  # input positions with all their neighbours
+        positions = np.arange(self._made, math.ceil(complete / self._step) + 1) * self._step
+        whole, fraction = np.divmod(positions[positions < complete], 1)
+        if not len(whole):
+            return samples[:0]
+        neighbours = sliding_window_view(self._held, 2 * self._reach + 1)[whole.astype(int) - self._dropped]
+        taps = self._taps[np.rint(fraction * (len(self._taps) - 1)).astype(int)]
+        self._made += len(whole)
+        self._held, self._dropped = self._held[complete - self._dropped :], complete
+        # Filtering around the centre sample keeps a flat signal exactly flat.
+        centre = neighbours[:, self._reach].copy()
+        neighbours -= centre[:, None]
+        return centre + np.einsum("ij,ij->i", neighbours, taps)

@@ -1,0 +1,37 @@
+"""Where windows fall, in a recording and in a stream."""
+
+import numpy as np
+
+from firmware_bridge.recording import Floats
+
+SECONDS = 1.5
+SHORTEST, LONGEST = 30, 7500
+
+
+def default_window(rate_hz: float) -> int:
+    return min(max(round(SECONDS * rate_hz), SHORTEST), LONGEST)
+
+
+def starts(first: int, stop: int, window: int, hop: int) -> range:
+    return range(first, stop - window + 1, hop)
+
+
+class Windower:
+    """Cuts an unbroken stream into the same windows however it is chunked."""
+
+    def __init__(self, window: int, hop: int) -> None:
+        self._window, self._hop = window, hop
+        self._held: list[Floats] = []
+        self._first = self._stop = self._next = 0  # the held samples' range, and the next window's start
+
+    def push(self, samples: Floats) -> list[tuple[int, Floats]]:
+        self._held.append(samples)
+        self._stop += len(samples)
+        due = starts(self._next, self._stop, self._window, self._hop)
+        if not due:
+            return []
+        held, first = np.concatenate(self._held), self._first
+        self._next = due[-1] + self._hop
+        self._first = min(self._next, self._stop)
+        self._held = [held[self._first - first :]]
+        return [(start, held[start - first : start - first + self._window]) for start in due]

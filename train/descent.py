@@ -1,0 +1,64 @@
+"""Fitting and running a network: Adam at 0.001 in batches of 64, as in the paper."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from firmware_bridge.recording import Floats
+from train.dataset import Windows
+from train.networks import PAPER_SIZES, Network, rebuild
+from train.progress import track
+
+BATCH = 64
+Weights = dict[str, NDArray]
+
+
+def initial_weights(model: str, train: Windows, seed: int) -> Weights:
+    # A flat window has no deviation to divide by. The floor follows the data, which may be kilowatts or microamps.
+    scale = float(np.median(np.abs(train.at_most(256).samples()))) or 1.0
+    torch.manual_seed(seed)
+    return Network(PAPER_SIZES[model], train.length, len(train.data.classes), (2e-4 * scale) ** 2).weights()
+
+
+def descend(weights: Weights, train: Windows, targets: NDArray, validation: Windows, epochs: int, seed: int) -> Weights:
+    """The weights of the epoch with the best validation accuracy, with every epoch's figures under "curve".
+
+    `targets` are labels, or a teacher's probabilities.
+    """
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.manual_seed(seed)
+    network = rebuild(weights, train.length).to(device)
+    optimizer = torch.optim.Adam(network.parameters(), lr=1e-3)
+    samples, wanted = torch.from_numpy(train.samples()).to(device), torch.from_numpy(targets).to(device)
+    curve: list[tuple[float, float]] = []
+    for _ in track(range(epochs), f"Training on the {device.upper()}"):
+        network.train()
+        total = torch.zeros((), device=device)
+        for rows in torch.randperm(len(samples)).to(device).split(BATCH):
+            loss = torch.nn.functional.cross_entropy(network(samples[rows]), wanted[rows])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.detach() * len(rows)
+        accuracy = float(np.mean(_apply(network.eval(), validation, device).argmax(1) == validation.labels))
+        if all(accuracy >= earlier for _, earlier in curve):
+            weights = network.weights()
+        curve.append((total.item() / len(samples), accuracy))
+    return {**weights, "curve": np.array(curve)}
+
+
+def embeddings(weights: Mapping[str, NDArray], windows: Windows) -> Floats:
+    return _apply(rebuild(weights, windows.length).embed, windows)
+
+
+def probabilities(weights: Mapping[str, NDArray], windows: Windows) -> Floats:
+    network = rebuild(weights, windows.length)
+    return _apply(lambda batch: network(batch).softmax(1), windows)
+
+
+@torch.inference_mode()
+def _apply(function: Callable[[Tensor], Tensor], windows: Windows, device: str = "cpu") -> Floats:
+    return np.concatenate([function(torch.from_numpy(chunk).to(device)).cpu().numpy() for chunk in windows.chunks()])

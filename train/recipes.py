@@ -1,0 +1,110 @@
+"""How each model is fitted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from train import heads
+from train.appraisal import appraise, describe
+from train.dataset import Dataset, Windows, cut
+from train.fitted import Fitted
+from train.leakage import check_leakage
+from train.progress import say
+from train.splits import Split, split
+
+PAPER_MODELS = ("rf", "svm", "cnn", "lstm", "transformer", "cnn_lstm", "cnn_transformer", "cnn_rf")
+MODELS = (*PAPER_MODELS, "edge", "baseline")
+DEFAULT_MODEL = "edge"
+EPOCHS = 20
+MOST_WINDOWS = 20_000  # of each part; short windows on long recordings would give millions
+NORMAL, ANOMALOUS = "normal", "anomalous"
+
+
+def chosen_models(name: str) -> tuple[str, ...]:
+    if name != "all" and name not in MODELS:
+        raise UserError(f"no model {name!r}; choose from {', '.join(MODELS)}, or all for the paper's eight")
+    return PAPER_MODELS if name == "all" else (name,)
+
+
+def prepare(model: str, data: Dataset, window: int) -> Split:
+    """The split of `data`, checked for leakage and for what `model` needs."""
+    parts = for_model(model, split(data, window))
+    short = [each.name for each in data.recordings if len(each.samples) < window]
+    if short and len(short) == len(data.recordings):
+        raise UserError(
+            f"{short[0]} is shorter than a window of {window} samples, as are all; lower --window or record more"
+        )
+    if short:
+        say(
+            f"Left out, as shorter than a window of {window} samples: {', '.join(short[:3])}"
+            + ", ..." * (len(short) > 3)
+        )
+    broken = [each.name for each in data.recordings if not np.isfinite(each.samples).all()]
+    if broken:
+        say(
+            f"Windows with values that are not finite are left out, in: {', '.join(broken[:3])}"
+            + ", ..." * (len(broken) > 3)
+        )
+    check_enough(model, parts)
+    check_leakage(*parts)
+    return parts
+
+
+def for_model(model: str, parts: Split) -> Split:
+    """`baseline` knows two classes, whatever the labels. Every model takes a bounded number of windows."""
+    if model == "baseline":
+        data = _as_normal_or_not(parts.train.data)
+        parts = Split(*(replace(part, data=data, labels=part.hostile.astype(np.int64)) for part in parts))
+    return Split(*(part.at_most(MOST_WINDOWS) for part in parts))
+
+
+def check_enough(model: str, parts: Split) -> None:
+    data, window = parts.train.data, parts.train.length
+    if model == "baseline":
+        return
+    if len(data.classes) < 2:
+        raise UserError(f"{data.name} has one class, {data.classes[0]!r}; record another, or use --model baseline")
+    for name, count in zip(data.classes, np.bincount(parts.train.labels, minlength=len(data.classes)), strict=True):
+        if count < heads.SVM_FOLDS:
+            example = next(each.name for each in data.recordings if name in dict(each.labels).values())
+            raise UserError(
+                f"class {name!r} gives {count} whole, finite windows of {window} samples to train on (see {example}); "
+                "record more of it, or lower --window"
+            )
+    if not len(parts.validation):
+        raise UserError(
+            f"{data.name} is too short to hold out a window of {window} samples; record more, or lower --window"
+        )
+
+
+def train_model(model: str, parts: Split, seed: int) -> Fitted:
+    fitted = fit(model, parts.train, parts.validation, seed)
+    return replace(fitted, card=appraise(fitted.card, fitted.predict, parts))
+
+
+def fit(
+    model: str, train: Windows, validation: Windows, seed: int, epochs: int = EPOCHS, scale_svm: bool = True
+) -> Fitted:
+    fitted = Fitted(describe(model, train, seed), {})
+    if model not in ("rf", "svm"):
+        from train.descent import descend, initial_weights
+
+        weights = descend(initial_weights(model, train, seed), train, train.labels, validation, epochs, seed)
+        fitted = replace(fitted, weights=weights)
+    if model == "svm":
+        return replace(fitted, head=heads.fit_head(heads.svm(scale_svm), fitted.embed(train), train.labels))
+    return with_forest(fitted, train) if model in ("rf", "cnn_rf") else fitted
+
+
+def with_forest(fitted: Fitted, train: Windows, trees: int = heads.TREES, depth: int = heads.DEPTH) -> Fitted:
+    head = heads.fit_head(heads.forest(fitted.card.trained_on.seed, trees, depth), fitted.embed(train), train.labels)
+    return replace(fitted, weights={**fitted.weights, "forest": np.array([trees, depth])}, head=head)
+
+
+def _as_normal_or_not(data: Dataset) -> Dataset:
+    names = {name: ANOMALOUS if name in data.hostile else NORMAL for name in data.classes}
+    recordings = (
+        replace(each, labels=tuple((first, names[name]) for first, name in each.labels)) for each in data.recordings
+    )
+    return replace(data, recordings=tuple(recordings), classes=(NORMAL, ANOMALOUS), hostile=(ANOMALOUS,))

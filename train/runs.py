@@ -1,0 +1,94 @@
+"""Fitted models on disk, keyed by data, settings and seed."""
+
+import io
+import time
+from pathlib import Path
+from zipfile import BadZipFile
+
+import msgspec
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from msgspec.structs import replace
+
+from firmware_bridge.errors import UserError
+from runtime.card import Card, read_card
+from train.dataset import Dataset
+from train.fitted import Fitted
+from train.progress import say
+from train.recipes import prepare, train_model
+from train.sources import SIMULATED, Source, load_source
+from train.splits import Split
+from train.storage import write_whole
+
+RUNS = Path("runs")
+SEED = 42
+
+
+def obtain(model: str, source: Source, data: Dataset, window: int | None, seed: int | None) -> tuple[Fitted, Split]:
+    """The run with these settings on this very data, trained now if there is none."""
+    window, seed = window or data.default_window, SEED if seed is None else seed
+    split = prepare(model, data, window)
+    simulated = "simulated-" * data.simulated
+    folder = RUNS / f"{model}-{simulated}{data.digest[:10]}-w{window}-s{seed}"
+    if folder.exists():
+        say(f"Taking the run {folder}")
+        fitted = read_run(folder)
+        write_whole(folder / "source.json", msgspec.json.encode(source))  # now the newest, and the data may have moved
+        return fitted, split
+    say(f"Training {model} on {data.name}: {len(split.train):,} windows of {window} samples")
+    began = time.perf_counter()
+    fitted = train_model(model, split, seed)
+    write_run(folder, fitted, source)
+    say(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
+    return fitted, split
+
+
+def recall(path: str | None, asked: Source, model: str | None = None) -> tuple[Source, Dataset, Card | None]:
+    """The data that a command means. What it leaves out comes from the newest run that fits, whose card is returned."""
+    if path and path != SIMULATED:
+        path = str(Path(path).resolve())
+    earlier = [run for run in _earlier_runs() if path in (None, run[0].path)]
+    earlier = [run for run in earlier if run[0].device == asked.device or not (path or asked.device)]
+    if not earlier:
+        source = replace(asked, path=path or next((run[0].path for run in _earlier_runs()), SIMULATED))
+        return source, load_source(source), None
+    before, card = next((run for run in earlier if run[1].model == model), earlier[0])
+    source = replace(before, **{name: value for name in asked.__struct_fields__[1:] if (value := getattr(asked, name))})
+    data = load_source(source)
+    if source.hostile and not asked.hostile and card.model != "baseline" and data.classes != card.classes:
+        raise UserError(f"the classes of {data.name} are now {', '.join(data.classes)}; say again which are --hostile")
+    return source, data, card if card.model == model else None
+
+
+def write_run(folder: Path, fitted: Fitted, source: Source) -> None:
+    weights = io.BytesIO()
+    np.savez(weights, allow_pickle=False, **fitted.weights)
+    files = {
+        "card.json": msgspec.json.format(msgspec.json.encode(fitted.card)),
+        "weights.npz": weights.getvalue(),
+        "source.json": msgspec.json.encode(source),  # apart from the card, so that no model file names a private path
+    }
+    write_whole(folder, files | ({"head.onnx": fitted.head.SerializeToString()} if fitted.head else {}))
+
+
+def read_run(folder: Path) -> Fitted:
+    card = read_card((folder / "card.json").read_bytes(), folder)
+    try:
+        weights = dict(np.load(folder / "weights.npz"))
+        has_head = card.model in ("rf", "svm", "cnn_rf", "edge")
+        head = onnx.load_from_string((folder / "head.onnx").read_bytes()) if has_head else None
+    except (ValueError, EOFError, BadZipFile, DecodeError):
+        raise UserError(f"the run {folder} is damaged; delete it, and it will be trained again") from None
+    return Fitted(card, weights, head)
+
+
+def _earlier_runs() -> list[tuple[Source, Card]]:
+    runs = []
+    for file in sorted(RUNS.glob("*/source.json"), key=lambda file: -file.stat().st_mtime_ns):
+        card = read_card(file.with_name("card.json").read_bytes(), file.parent)
+        try:
+            runs.append((msgspec.json.decode(file.read_bytes(), type=Source), card))
+        except msgspec.DecodeError:
+            raise UserError(f"the run {file.parent} is damaged; delete it, and it will be trained again") from None
+    return runs

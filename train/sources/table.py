@@ -1,0 +1,89 @@
+"""A table with one window a row and a label column, as CSV or NPZ. This serves the paper's three-class set."""
+
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_bridge import names
+from firmware_bridge.errors import UserError
+from firmware_bridge.recording import Recording, parse_unit
+from firmware_bridge.tables import read_table
+from train.dataset import Dataset
+from train.progress import say
+from train.splits import SHORTEST_WINDOW
+
+MOST_A_CLASS = 3000  # as in the paper
+NOT_SAMPLES = {"", "id", "index", "unnamed: 0"}
+
+
+def holds_windows(path: Path) -> bool:
+    if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+        return len(read_table(path).header) > SHORTEST_WINDOW
+    return path.suffix.lower() == ".npz"
+
+
+def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
+    """Repeated and unreadable rows are left out, and the classes cut to one size."""
+    windows, labels = _read_npz(path) if path.suffix.lower() == ".npz" else _read_csv(path)
+    if not rate_hz or not 0 < rate_hz < np.inf:
+        raise UserError(f"{path} does not state its rate; give the samples a second with --rate")
+    base, factor = parse_unit(unit) if unit else (None, 1.0)
+    usable = np.flatnonzero(np.isfinite(windows).all(axis=1) & (labels != ""))
+    distinct = np.array(sorted({hash(windows[row].tobytes()): row for row in usable[::-1]}.values()), int)
+    if not len(distinct):
+        raise UserError(f"{path} has no row with a label and a number in every other cell; check its columns")
+    classes, counts = np.unique(labels[distinct], return_counts=True)
+    size = min(counts.min(), MOST_A_CLASS)
+    say(
+        f"{path.name}: {len(windows)} rows, {len(windows) - len(usable)} unreadable, {len(usable) - len(distinct)} "
+        f"repeated; keeping {size} of each class"
+    )
+    recordings = []
+    for label in classes.tolist():
+        rows = np.sort(np.random.RandomState(0).choice(distinct[labels[distinct] == label], size, replace=False))
+        recordings.append(rows_as_recording(f"{path}:{label}", windows[rows] * factor, label, rate_hz, base))
+    devices = ((path.stem,),) * len(recordings)
+    return Dataset(
+        path.name, tuple(recordings), devices, tuple(classes.tolist()), (), windows.shape[1], split="by time"
+    )
+
+
+def rows_as_recording(name: str, rows: NDArray, label: str, rate_hz: float, unit: str | None) -> Recording:
+    """A gap after each row keeps any window from running across two."""
+    gaps = tuple(range(rows.shape[1], rows.size, rows.shape[1]))
+    return Recording(name, np.ascontiguousarray(rows, np.float32).ravel(), rate_hz, unit, gaps, ((0, label),))
+
+
+def _read_csv(path: Path) -> tuple[NDArray, NDArray]:
+    table = read_table(path)
+    label = next((index for index, name in enumerate(table.header) if names.is_label(name)), None)
+    if label is None:
+        raise UserError(f"{path} has no label column; head the column of classes with 'label'")
+    columns = [
+        index
+        for index, name in enumerate(table.header)
+        if not (names.is_label(name) or name.casefold() in NOT_SAMPLES or name.casefold() in names.TIME)
+    ]
+    rows = [
+        (table.numbers([row[index] for index in columns]).astype(np.float32), row[label].strip()) for row in table.rows
+    ]
+    return np.array([samples for samples, _ in rows]).reshape(-1, len(columns)), np.array(
+        [name for _, name in rows], str
+    )
+
+
+def _read_npz(path: Path) -> tuple[NDArray, NDArray]:
+    try:
+        arrays = dict(np.load(path))
+    except (ValueError, EOFError, BadZipFile, TypeError):
+        raise UserError(
+            f"{path} is damaged or holds Python objects; save numbers and strings with numpy.savez"
+        ) from None
+    windows = [array for array in arrays.values() if array.ndim == 2 and array.dtype.kind in "fiu"]
+    labels = [array for array in arrays.values() if windows and array.shape == windows[0].shape[:1]]
+    labels = [arrays[name] for name in arrays if name in ("y", "label", "labels")] if len(labels) > 1 else labels
+    if len(windows) != 1 or len(labels) != 1:
+        raise UserError(f"{path} holds {', '.join(arrays)}; save one array of [rows, samples] and one named 'labels'")
+    return windows[0].astype(np.float32), labels[0].astype(str)

@@ -1,0 +1,4 @@
+from train.graph import Graph, Value
+
+
+def statistics(g: Graph) -> Value: ...
