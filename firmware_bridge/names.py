@@ -63,7 +63,7 @@ def measuring(names: Sequence[str], base: str) -> list[str]:
         if (stems.intersection(words(name)) or (unit_in(name) or "").endswith(base))
         and not NOT_THE_DRAW.intersection(words(name))
     ]
-    return [name for name in found if len(_stem(name)) == 1 and _stem(name)[0] in stems] or found
+    return [name for name in found if " ".join(_stem(name.rpartition(".")[2])) in stems] or found
 
 
 def called(names: Sequence[str], column: str) -> list[str]:

@@ -39,10 +39,12 @@ class Pacer:
         self._marks: list[tuple[float, int]] = []  # (arrival, count), for measuring
         self._doubt: float | None = None
         self._lag, self._late, self._strict_until = 0.0, False, -math.inf
+        self._stepped, self._overrun = opened, False
 
     def step(self, pieces: list[Piece], arrived: float, now: float, silence: str = "no data") -> Tick:
         """`arrived` is when the last of `pieces` came; `silence` is the reason to give if none has for too long."""
         tick: Tick = []
+        unread_seconds, self._stepped = now - self._stepped, now
         if pieces:
             self._take(pieces, arrived)
             tick += self._measure()
@@ -55,8 +57,12 @@ class Pacer:
         slack = max(STRICT_SLACK_SECONDS if now < self._strict_until else SLACK_SECONDS, HOLE * period)
         late, self._late = self._late, self._lag > slack and not self.hurried
         if self._late and not late:
+            self._overrun = unread_seconds > SLACK_SECONDS
             return tick  # a host that was only busy has caught up by the next step
-        if self._late:
+        if self._late and self._overrun:  # the port's buffer overflowed somewhere inside what is held
+            tick.append(Gap(self.source, "the port was not read in time"))
+            self._held, self._lag, self._late = [], 0.0, False
+        elif self._late:
             tick.append(Gap(self.source, f"too few samples for {self.rate_hz:g} Hz"))
             self._lag, self._late, self._strict_until = 0.0, False, now + STRICT_SECONDS
         return tick + self._release()
@@ -79,7 +85,7 @@ class Pacer:
 
     def resume(self, now: float) -> None:
         """The port was left unread until `now` on purpose."""
-        self._latest = now
+        self._latest = self._stepped = now
 
     def _take(self, pieces: list[Piece], arrived: float) -> None:
         count, resumed = 0, self.down or not self._count

@@ -21,6 +21,7 @@ __all__ = ["Port", "Settings", "list_ports", "open_ports"]
 TICK_SECONDS = 0.25
 IDLE_SECONDS = 0.4  # the longest wait for a tick
 TICK_BYTES = 1 << 19  # a flood is passed on sooner
+MAX_PORTS = 180  # pyserial takes five descriptors for each, and waits with select(), which ends at 1024
 PPK2_NOTES = {True: "Nordic PPK2", False: "Nordic PPK2's shell, which gives no samples"}
 
 
@@ -51,6 +52,8 @@ def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Tick]]
     """Ticks from serial ports, pyserial URLs and mqtt:// topics, for as long as the context lasts."""
     if not ports:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
+    if len(ports) > MAX_PORTS:
+        raise UserError(f"{len(ports)} ports are given, and one process reads {MAX_PORTS}; share them among several")
     if settings.protocol:
         protocol_named(settings.protocol)
     channels = [Channel(port, settings) for port in dict.fromkeys(ports)]

@@ -165,7 +165,8 @@ def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
     first = shapes.index(usual)
     width = max(index for index, cell in enumerate(top[first]) if cell.strip()) + 1
     counting = width > 8 and [top[first][index].strip() for index in usual] == [str(n) for n in range(len(usual))]
-    if counting or any(map(names.is_label, top[first])):  # a header such as 0,1,2,...,label
+    labelled = [any(map(names.is_label, row)) for row in top[: first + 1]]
+    if counting or (labelled[-1] and not any(labelled[:-1])):  # a header such as 0,1,2,...,label
         return _names(top[first]), first + 1
     texts = [index for index in range(first) if not shapes[index] and not _is_gone(top[index])]
     needed = math.ceil(width / 2) if separator == "," else width  # decimal commas double a row's fields

@@ -79,6 +79,19 @@ def test_a_stall_is_one_gap_and_the_stream_comes_back():
     assert len(samples(found)) == 1000
 
 
+@pytest.mark.parametrize(("buffered", "gaps"), [(100, 1), (5000, 0)])
+def test_a_suspended_reader_joins_no_samples_across_an_overflow(buffered, gaps):
+    pacer = Pacer("plug", 1000, 0, 5)
+    steps = [(0.25, 0, 250), (0.5, 250, 500), (5.5, 500, 500 + buffered), (5.75, 5500, 5750), (6, 5750, 6000)]
+    found = [
+        item
+        for now, first, stop in steps
+        for item in pacer.step([Run(np.arange(first, stop, dtype=np.float32), None)], now, now)
+    ]
+    assert len(losses(found)) == gaps == (np.diff(samples(found)) != 1).sum()
+    assert (np.diff(samples(found[-1:])) == 1).all() and (np.diff(before_first_gap(found)) == 1).all()
+
+
 def test_a_burst_with_no_rate_says_what_to_state():
     [gap] = items(run(np.full(1000, 0.1), 20))
     assert gap.down and "--rate" in gap.reason

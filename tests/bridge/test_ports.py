@@ -111,6 +111,13 @@ def test_a_ppk2_is_told_only_to_stop_and_to_describe_itself(terminal):
     assert set(sent) <= {0x07, 0x19} and sent.endswith(b"\x07")
 
 
+def test_a_sensor_that_reads_below_zero_is_pointed_out(terminal, caplog):
+    with open_ports([terminal.path], Settings(rate_hz=10, unit="mW")) as ticks:
+        terminal.write(b"-2000\n" * 3)
+        assert samples(collect(ticks, enough(3))).tolist() == [-2] * 3
+    assert "--scale -1" in caplog.text
+
+
 def test_half_the_samples_missing_then_a_stall(terminal):
     with open_ports([terminal.path], Settings(rate_hz=1000)) as ticks:
         with repeating(lambda: terminal.write(b"1\n" * 10), 50):
