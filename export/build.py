@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import msgspec
-import numpy as np
 import onnx
 
 from export.heads import head_probabilities
@@ -19,7 +18,7 @@ from runtime.engines.cpu import CpuEngine, open_session
 from train.appraisal import FALSE_ALARMS_A_DAY, appraise
 from train.dataset import Windows
 from train.fitted import Fitted
-from train.graph import run_graph
+from train.graph import as_function
 from train.heads import fit_head, forest
 from train.mixture import mixture_probabilities
 from train.splits import Split
@@ -35,7 +34,7 @@ class Built:
     model: Model  # the same graph, open on the CPU
 
     def predict(self, windows: Windows) -> Floats:
-        return _predict(self.model, windows)
+        return windows.map(self.model.predict)
 
 
 def build(
@@ -45,7 +44,7 @@ def build(
     precision = precision if set(layers.values()) != {"float32"} else "float32"  # there was nothing to narrow
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
     model = Model(card, CpuEngine(graph.SerializeToString(), card.window, len(card.classes)), card.model)
-    card = appraise(card, lambda windows: _predict(model, windows), split, budget)
+    card = appraise(card, model.predict, split, budget)
     tolerance = TOLERANCES[precision]
     model.card = msgspec.structs.replace(
         card, known_answers=known_answers(model, split.train, tolerance), tolerance=tolerance
@@ -64,7 +63,7 @@ def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[o
     else:
         x, g.precisions["features"] = fitted.features(g), "float32"
     if fitted.head:
-        probabilities = head_probabilities(g, x, fitted.head, columns)
+        probabilities = head_probabilities(g, x, fitted, columns)
     elif columns is not None:
         probabilities = g.classify(x, classifier(fitted.weights, columns))
     else:
@@ -83,10 +82,6 @@ def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     return graph.SerializeToString()
 
 
-def _predict(model: Model, windows: Windows) -> Floats:
-    return np.concatenate([model.predict(chunk) for chunk in windows.chunks()])
-
-
 def _calibrate(fitted: Fitted, train: Windows) -> dict[str, Range]:
     g = Layers(fitted.card.window, "cpu", "float32")
     embedding(g, fitted.weights)
@@ -98,7 +93,7 @@ def _calibrate(fitted: Fitted, train: Windows) -> dict[str, Range]:
 def _refit_forest(fitted: Fitted, g: Layers, train: Windows) -> Fitted:
     """Fewer bits move the embeddings, so the forest learns the ones that it will be given."""
     x, columns = embedding(g, fitted.weights)
-    embeddings = run_graph(g.finish({"embedding": x}), train)[:, columns >= 0]
+    embeddings = train.map(as_function(g.finish({"output": x})))[:, columns >= 0]
     estimator = forest(fitted.card.trained_on.seed, *fitted.weights["forest"].tolist())
     return replace(fitted, head=fit_head(estimator, embeddings, train.labels))
 

@@ -10,19 +10,16 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.ports import Settings, open_ports
 from firmware_bridge.recording import Floats
-from runtime import energy
 from runtime.card import Card
+from runtime.energy import Energy, find_sensor, measure_energy, port_sensor
 from runtime.engines import TARGETS
 from runtime.hardware import cores, describe_machine
 from runtime.model import DEMO, MODELS, Model, card_of, load
+from runtime.outputs.table import print_table
 from runtime.timing import Latency, measure
 
 BATCHES = (1, 8, 64, 1024)
@@ -51,7 +48,7 @@ class Costs(msgspec.Struct):
     latency: Latency
     throughput: list[Throughput]
     cpu_percent: float  # of one core, at the rate at which windows really come
-    energy: dict[str, float | str] | str = "not measured"
+    energy: Energy | str = "not measured"
 
 
 def report(
@@ -59,7 +56,7 @@ def report(
 ) -> None:
     rows = []
     with ExitStack() as stack:
-        meter = energy.meter(port, stack.enter_context(open_ports([port], settings))) if port else None
+        meter = port_sensor(port, stack.enter_context(open_ports([port], settings))) if port else None
         for file in files or sorted(MODELS.glob("*.onnx")) or [DEMO]:
             portable = card_of(file).target in TARGETS[1:]
             for name in [target] if target else TARGETS if portable else TARGETS[:1]:
@@ -71,10 +68,10 @@ def report(
                         raise
                     print(f"Not on {name}: {error}", file=sys.stderr)
                     continue
-                if sensor := meter or energy.find_sensor(name):
+                if sensor := meter or find_sensor(name):
                     model = load(file, name)
-                    used = energy.measure_energy(sensor, model.predict, made_up_windows(model.card)[:1], ENERGY_SECONDS)
-                    rows[-1].energy = used._asdict() if used else f"not measured: {sensor.name} shows no rise"
+                    used = measure_energy(sensor, model.predict, made_up_windows(model.card)[:1], ENERGY_SECONDS)
+                    rows[-1].energy = used or f"not measured: {sensor.name} shows no rise"
     if json:
         sys.stdout.write(msgspec.json.Encoder().encode_lines(rows).decode())
     else:
@@ -138,21 +135,16 @@ def _peak_memory_mb() -> float | None:
 
 
 def _print_tables(rows: list[Costs]) -> None:
-    single = Table(
-        "File", "Target", "p50 µs", "p90 µs", "p99 µs", "kB", "Load ms", "Peak MB", "CPU %", "Energy a window"
-    )
-    batched = Table("File", "Target", "Threads", *(f"Batch {batch}" for batch in BATCHES))
+    single, batched = [], []
     for row in rows:
-        name, latency = Text(Path(row.file).name + " (simulated)" * row.simulated), row.latency
-        used = row.energy if isinstance(row.energy, str) else str(energy.Energy(**row.energy))  # type: ignore[arg-type]
-        figures = (latency.p50_us, latency.p90_us, latency.p99_us, round(row.file_bytes / 1e3), row.load_ms)
-        single.add_row(
-            name, row.target, *map("{:g}".format, figures), str(row.peak_memory_mb), f"{row.cpu_percent:g}", Text(used)
-        )
+        name, latency = Path(row.file).name + " (simulated)" * row.simulated, row.latency
+        times = (latency.p50_us, latency.p90_us, latency.p99_us, round(row.file_bytes / 1e3), row.load_ms)
+        figures = [*map("{:g}".format, times), str(row.peak_memory_mb), f"{row.cpu_percent:g}", str(row.energy)]
+        single.append([name, row.target, *figures])
         for threads in sorted({each.threads for each in row.throughput}):
             rates = (f"{each.windows_per_s:,.0f}" for each in row.throughput if each.threads == threads)
-            batched.add_row(name, row.target, str(threads), *rates)
-    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
-    single.title, batched.title = "One window at a time, from raw samples to probabilities", "Windows a second"
-    single.box = batched.box = box.SIMPLE_HEAD
-    console.print(single, batched, rows[0].machine, *dict.fromkeys(row.engine for row in rows), sep="\n")
+            batched.append([name, row.target, str(threads), *rates])
+    header = ["File", "Target", "p50 µs", "p90 µs", "p99 µs", "kB", "Load ms", "Peak MB", "CPU %", "Energy a window"]
+    print_table("One window at a time, from raw samples to probabilities", header, single)
+    print_table("Windows a second", ["File", "Target", "Threads", *(f"Batch {batch}" for batch in BATCHES)], batched)
+    print(rows[0].machine, *dict.fromkeys(row.engine for row in rows), sep="\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
@@ -26,7 +27,7 @@ class Sensor(NamedTuple):
     read_watts: Callable[[], float | None]  # waits for the next reading; None if there was none
 
 
-class Energy(NamedTuple):
+class Energy(Struct):
     microjoules: float  # a window, above idle
     idle_watts: float
     sensor: str
@@ -48,7 +49,7 @@ def find_sensor(target: str, sysfs: Path = SYSFS) -> Sensor | None:
     return _jetson(sysfs) or (_rapl(sysfs) if target == "cpu" else _nvml())
 
 
-def meter(port: str, ticks: Iterator[Tick]) -> Sensor:
+def port_sensor(port: str, ticks: Iterator[Tick]) -> Sensor:
     def read_watts() -> float | None:
         blocks: list[Block] = []
         waited = 0.0

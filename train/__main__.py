@@ -42,5 +42,42 @@ def train(
         print(f"{card.describe()}: accuracy on {scores}", flush=True)
 
 
+@app.command()
+def benchmark(
+    data: Data = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help="By default the paper's eight.")] = None,
+    regime: Annotated[list[str] | None, typer.Option(metavar="NAME", help="single, cross, lodo or family.")] = None,
+    device: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Those that take a turn alone or left out.")
+    ] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, max=2**31, metavar="N", help="By default 42, 43 and 44.")
+    ] = None,
+    folds: Annotated[int | None, typer.Option(min=0, max=20, metavar="N", help="By default 5; 0 for none.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default 20.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A thin slice of the grid, in a few minutes.")] = False,
+    as_published: Annotated[bool, typer.Option("--as-published", help="The paper's protocol, leaks and all.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Cells at a time; by default one a core.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread over a Dask cluster.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="By default under reports/.")] = None,
+    window: Window = None,
+    hostile: Hostile = None,
+    rate: Rate = None,
+    column: Column = None,
+    unit: Unit = None,
+) -> None:
+    """Run the paper's evaluation. --model, --regime, --device and --seed can be repeated."""
+    from train.benchmark.grid import plan, run_grid
+    from train.benchmark.report import publish
+    from train.runs import recall
+    from train.sources import Source
+
+    _, dataset, _ = recall(data, Source("", None, tuple(hostile or ()), rate, column, unit))
+    cells = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published)
+    publish(dataset, run_grid(dataset, cells, jobs, scheduler), out)
+
+
 if __name__ == "__main__":
     run_app(app)

@@ -1,7 +1,6 @@
 """What a card says of the data: what is familiar, what is normal, when to alarm, and how often the model is right."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from firmware_bridge.recording import Floats
 from runtime.alarms import Evidence, log_odds
 from runtime.card import AlarmSettings, Card, Familiar, Origin
 from runtime.familiarity import level_and_spread
+from runtime.timing import Predict
 from runtime.traits import traits
 from train.dataset import Windows
 from train.splits import Split
@@ -38,12 +38,10 @@ def describe(model: str, train: Windows, seed: int) -> Card:
     )
 
 
-def appraise(
-    card: Card, predict: Callable[[Windows], Floats], split: Split, budget: float = FALSE_ALARMS_A_DAY
-) -> Card:
+def appraise(card: Card, predict: Predict, split: Split, budget: float = FALSE_ALARMS_A_DAY) -> Card:
     """Add alarm settings, from validation data, and the accuracy on both held-out parts."""
     held_out = {"validation": split.validation, "test": split.test}
-    answers = {name: predict(windows) for name, windows in held_out.items() if len(windows)}
+    answers = {name: windows.map(predict) for name, windows in held_out.items() if len(windows)}
     accuracy = {name: float(np.mean(answers[name].argmax(1) == held_out[name].labels)) for name in answers}
     normal = ~split.validation.hostile
     alarm = alarm_settings(split.validation[normal], hostility(card, answers["validation"][normal]), budget)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats, Recording
+from runtime.timing import Predict
 from runtime.windowing import default_window, starts
 
 Integers = NDArray[np.int64]
@@ -37,6 +38,7 @@ class Dataset:
     window: int | None = None  # where the set has a length of its own
     hop: int | None = None  # likewise; otherwise windows do not overlap
     tail: int | None = None  # a window's label covers only this many of its last samples
+    converter_step: float | None = None  # where it is known, the benchmark tries drift of this size
     split: Literal["by recording", "by time", "last fifth"] = "by recording"
 
     @property
@@ -118,6 +120,9 @@ class Windows:
     def chunks(self) -> Iterator[Floats]:
         rows = max(1, CHUNK_SAMPLES // self.length)
         return (self[first : first + rows].samples() for first in range(0, len(self), rows))
+
+    def map(self, function: Predict) -> Floats:
+        return np.concatenate([function(chunk) for chunk in self.chunks()])
 
     def at_most(self, count: int) -> "Windows":
         """An even spread of these windows."""

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from firmware_bridge.recording import Floats
+from runtime.timing import Predict
 from train.dataset import Windows
 from train.networks import PAPER_SIZES, Network, rebuild
 from train.progress import track
@@ -43,22 +43,18 @@ def descend(weights: Weights, train: Windows, targets: NDArray, validation: Wind
             loss.backward()
             optimizer.step()
             total += loss.detach() * len(rows)
-        accuracy = float(np.mean(_apply(network.eval(), validation, device).argmax(1) == validation.labels))
+        accuracy = float(np.mean(validation.map(_on_arrays(network.eval(), device)).argmax(1) == validation.labels))
         if all(accuracy >= earlier for _, earlier in curve):
             weights = network.weights()
         curve.append((total.item() / len(samples), accuracy))
     return {**weights, "curve": np.array(curve)}
 
 
-def embeddings(weights: Mapping[str, NDArray], windows: Windows) -> Floats:
-    return _apply(rebuild(weights, windows.length).embed, windows)
+def network_function(weights: Mapping[str, NDArray], window: int, probabilities: bool) -> Predict:
+    """From raw windows to probabilities, or else to embeddings."""
+    network = rebuild(weights, window)
+    return _on_arrays((lambda batch: network(batch).softmax(1)) if probabilities else network.embed, "cpu")
 
 
-def probabilities(weights: Mapping[str, NDArray], windows: Windows) -> Floats:
-    network = rebuild(weights, windows.length)
-    return _apply(lambda batch: network(batch).softmax(1), windows)
-
-
-@torch.inference_mode()
-def _apply(function: Callable[[Tensor], Tensor], windows: Windows, device: str = "cpu") -> Floats:
-    return np.concatenate([function(torch.from_numpy(chunk).to(device)).cpu().numpy() for chunk in windows.chunks()])
+def _on_arrays(function: Callable[[Tensor], Tensor], device: str) -> Predict:
+    return torch.inference_mode()(lambda windows: function(torch.from_numpy(windows).to(device)).cpu().numpy())

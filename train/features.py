@@ -22,7 +22,7 @@ BAND_HZ = 50
 TINY = 1e-18  # keeps a flat window's features finite
 
 
-def paper_features(g: Graph, rate_hz: float) -> list[Value]:
+def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
     """A [batch, 1] value for each name. Those that go unused cost nothing."""
     op, x = g.op, g.samples
     minimum = op.ReduceMin(x, [1])
@@ -35,7 +35,7 @@ def paper_features(g: Graph, rate_hz: float) -> list[Value]:
     skewness = op.ReduceMean(op.Mul(squares, z), [1])
     kurtosis = op.Sub(op.ReduceMean(op.Mul(squares, squares), [1]), 3.0)
     in_time = [mean, deviation, minimum, op.ReduceMax(x, [1]), _median(g, x), skewness, kurtosis]
-    return in_time + _spectral(g, centred, mean, rate_hz)
+    return dict(zip(NAMES, in_time + _spectral(g, centred, mean, rate_hz), strict=True))
 
 
 def _median(g: Graph, x: Value) -> Value:

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from firmware_bridge.recording import Floats
 from runtime.card import Card
+from runtime.timing import Predict
+from train.coupling import coupling_function
 from train.dataset import Windows
 from train.features import paper_features
-from train.graph import Graph, Value, run_graph
-from train.heads import run_head
+from train.graph import Graph, Value, graph_function
+from train.heads import head_function
 from train.mixture import mixture_probabilities
 from train.statistics import statistics
 
@@ -26,27 +28,34 @@ class Fitted:
         return "classify.weight" in self.weights
 
     def features(self, g: Graph) -> Value:
-        """What a model without a network reads from each window."""
-        if self.card.model not in ("rf", "svm"):
-            return statistics(g)
-        every = paper_features(g, self.card.rate_hz)
-        return g.op.Concat(*(every[index] for index in self.weights.get("features", range(len(every)))), axis=1)
+        """What a model without a network reads from each window. The weights may name a subset."""
+        groups = paper_features(g, self.card.rate_hz) if self.card.model in ("rf", "svm") else statistics(g)
+        return g.op.Concat(*(groups[name] for name in self.weights.get("features", groups)), axis=1)
 
     def embed(self, windows: Windows) -> Floats:
         """The head's input."""
-        if self.is_network:
-            from train.descent import embeddings
-
-            return embeddings(self.weights, windows)
-        g = Graph(self.card.window)
-        return run_graph(g.finish({"features": self.features(g)}), windows)
+        return windows.map(self.embedder())
 
     def predict(self, windows: Windows) -> Floats:
-        if self.head:
-            return run_head(self.head, self.embed(windows))
-        if self.is_network:
-            from train.descent import probabilities
+        return windows.map(self.predictor())
 
-            return probabilities(self.weights, windows)
-        g = Graph(self.card.window)
-        return run_graph(g.finish({"probabilities": mixture_probabilities(g, self.features(g), self.weights)}), windows)
+    def embedder(self) -> Predict:
+        if self.is_network:
+            from train.descent import network_function
+
+            return network_function(self.weights, self.card.window, probabilities=False)
+        return graph_function(self.card.window, self.features)
+
+    def predictor(self) -> Predict:
+        """From raw windows to probabilities, with PyTorch for a network and skl2onnx's own graph for a head."""
+        if self.head:
+            embed, score = self.embedder(), head_function(self.head)
+            if "slope" in self.weights:
+                couple = coupling_function(len(self.card.classes), float(self.weights["slope"]))
+                return lambda windows: couple(score(embed(windows)))
+            return lambda windows: score(embed(windows)).clip(0, 1)
+        if self.is_network:
+            from train.descent import network_function
+
+            return network_function(self.weights, self.card.window, probabilities=True)
+        return graph_function(self.card.window, lambda g: mixture_probabilities(g, self.features(g), self.weights))

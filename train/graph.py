@@ -1,6 +1,6 @@
 """An ONNX graph under construction, from raw windows onwards."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -9,9 +9,8 @@ import onnxscript
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx_ir.passes import common as passes
 
-from firmware_bridge.recording import Floats
 from runtime.engines.cpu import open_session
-from train.dataset import Windows
+from runtime.timing import Predict
 
 Value = ir.Value
 OPSETS = {"": 18, "ai.onnx.ml": 5, "com.microsoft": 1}
@@ -65,7 +64,12 @@ class Graph:
         return proto
 
 
-def run_graph(model: onnx.ModelProto, windows: Windows) -> Floats:
-    """The first output of `model` for each window."""
-    session = open_session(model.SerializeToString())
-    return np.concatenate([session.run(None, {"samples": chunk})[0] for chunk in windows.chunks()])
+def graph_function(width: int, compute: Callable[[Graph], Value]) -> Predict:
+    """What `compute` makes of an input of `width` columns, as a function of arrays."""
+    g = Graph(width)
+    return as_function(g.finish({"output": compute(g)}))
+
+
+def as_function(model: onnx.ModelProto, output: str = "output") -> Predict:
+    session, name = open_session(model.SerializeToString()), model.graph.input[0].name
+    return lambda rows: session.run([output], {name: rows})[0]

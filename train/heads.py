@@ -6,17 +6,16 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.ensemble import RandomForestClassifier, StackingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from firmware_bridge.recording import Floats
-from runtime.engines.cpu import open_session
+from runtime.timing import Predict
+from train.graph import as_function
 
 TREES, DEPTH = 100, 20
-SVM_FOLDS = 3
 
 
 def forest(seed: int, trees: int = TREES, depth: int = DEPTH) -> BaseEstimator:
@@ -24,10 +23,9 @@ def forest(seed: int, trees: int = TREES, depth: int = DEPTH) -> BaseEstimator:
 
 
 def svm(standardise: bool = True) -> BaseEstimator:
-    """An SVM has no probabilities of its own, so a logistic regression reads its out-of-fold pairwise margins."""
-    margins = SVC(C=10, gamma="auto", decision_function_shape="ovo")
-    calibrated = StackingClassifier([("svm", margins)], LogisticRegression(max_iter=1000), cv=SVM_FOLDS)
-    return make_pipeline(StandardScaler(with_mean=standardise, with_std=standardise), calibrated)
+    """Its output is a margin for each pair of classes; `coupling` makes probabilities of those."""
+    scaler = StandardScaler(with_mean=standardise, with_std=standardise)
+    return make_pipeline(scaler, SVC(C=10, gamma="auto", decision_function_shape="ovo"))
 
 
 def fit_head(estimator: BaseEstimator, features: Floats, labels: NDArray) -> onnx.ModelProto:
@@ -43,6 +41,5 @@ def convert(estimator: BaseEstimator, features: int) -> onnx.ModelProto:
         return to_onnx(estimator, example, "head", options={"zipmap": False}, target_opset={"": 18, "ai.onnx.ml": 3})
 
 
-def run_head(head: onnx.ModelProto, features: Floats) -> Floats:
-    (probabilities,) = open_session(head.SerializeToString()).run(["probabilities"], {"X": features})
-    return probabilities.clip(0, 1)
+def head_function(head: onnx.ModelProto) -> Predict:
+    return as_function(head, "probabilities")

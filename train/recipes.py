@@ -7,6 +7,7 @@ import numpy as np
 from firmware_bridge.errors import UserError
 from train import heads
 from train.appraisal import appraise, describe
+from train.coupling import best_slope
 from train.dataset import Dataset, Windows, cut
 from train.fitted import Fitted
 from train.leakage import check_leakage
@@ -15,7 +16,7 @@ from train.splits import Split, split
 
 PAPER_MODELS = ("rf", "svm", "cnn", "lstm", "transformer", "cnn_lstm", "cnn_transformer", "cnn_rf")
 MODELS = (*PAPER_MODELS, "edge", "baseline")
-DEFAULT_MODEL = "edge"
+REVISION = 1  # of these recipes; raise it when one changes, so that no stored cell is reused
 EPOCHS = 20
 MOST_WINDOWS = 20_000  # of each part; short windows on long recordings would give millions
 NORMAL, ANOMALOUS = "normal", "anomalous"
@@ -66,7 +67,7 @@ def check_enough(model: str, parts: Split) -> None:
     if len(data.classes) < 2:
         raise UserError(f"{data.name} has one class, {data.classes[0]!r}; record another, or use --model baseline")
     for name, count in zip(data.classes, np.bincount(parts.train.labels, minlength=len(data.classes)), strict=True):
-        if count < heads.SVM_FOLDS:
+        if count < 2:
             example = next(each.name for each in data.recordings if name in dict(each.labels).values())
             raise UserError(
                 f"class {name!r} gives {count} whole, finite windows of {window} samples to train on (see {example}); "
@@ -80,7 +81,7 @@ def check_enough(model: str, parts: Split) -> None:
 
 def train_model(model: str, parts: Split, seed: int) -> Fitted:
     fitted = fit(model, parts.train, parts.validation, seed)
-    return replace(fitted, card=appraise(fitted.card, fitted.predict, parts))
+    return replace(fitted, card=appraise(fitted.card, fitted.predictor(), parts))
 
 
 def fit(
@@ -93,13 +94,19 @@ def fit(
         weights = descend(initial_weights(model, train, seed), train, train.labels, validation, epochs, seed)
         fitted = replace(fitted, weights=weights)
     if model == "svm":
-        return replace(fitted, head=heads.fit_head(heads.svm(scale_svm), fitted.embed(train), train.labels))
+        return with_svm(fitted, train, validation, scale_svm)
     return with_forest(fitted, train) if model in ("rf", "cnn_rf") else fitted
 
 
 def with_forest(fitted: Fitted, train: Windows, trees: int = heads.TREES, depth: int = heads.DEPTH) -> Fitted:
     head = heads.fit_head(heads.forest(fitted.card.trained_on.seed, trees, depth), fitted.embed(train), train.labels)
     return replace(fitted, weights={**fitted.weights, "forest": np.array([trees, depth])}, head=head)
+
+
+def with_svm(fitted: Fitted, train: Windows, validation: Windows, standardise: bool = True) -> Fitted:
+    head = heads.fit_head(heads.svm(standardise), fitted.embed(train), train.labels)
+    slope = best_slope(heads.head_function(head)(fitted.embed(validation)), validation.labels, len(fitted.card.classes))
+    return replace(fitted, weights={**fitted.weights, "slope": np.array(slope)}, head=head)
 
 
 def _as_normal_or_not(data: Dataset) -> Dataset:

@@ -55,7 +55,7 @@ def deal(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int
             dealt = [pair for span in group for pair in _deal_time(data, span, shares, gap)]
         for part, span in dealt:
             parts[part].append(span)
-    return [_joined(part) for part in parts]
+    return [joined(part) for part in parts]
 
 
 def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
@@ -87,7 +87,7 @@ def _deal_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> 
     return dealt
 
 
-def _joined(spans: list[Span]) -> list[Span]:
+def joined(spans: list[Span]) -> list[Span]:
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and (joined[-1].recording, joined[-1].stop) == (span.recording, span.start):

@@ -28,4 +28,4 @@ def load(files: list[Path]) -> Dataset:
         workloads.append((workload,))
     classes = tuple(name for name in CLASSES.values() if any(each.labels[0][1] == name for each in recordings))
     hostile = tuple(name for name in classes if name != "benign")
-    return Dataset("PMD", tuple(recordings), tuple(workloads), classes, hostile, WINDOW)
+    return Dataset("PMD", tuple(recordings), tuple(workloads), classes, hostile, WINDOW, converter_step=1.88)

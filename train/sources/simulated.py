@@ -5,8 +5,8 @@ from itertools import product
 from firmware_bridge.simulator import DEVICES, STATES, simulate
 from train.dataset import Dataset
 
-RECORDINGS = 40  # of each device and state; drift and workload differ between them
-SECONDS = 4.5
+RECORDINGS = 60  # of each device and state; drift and workload differ between them
+SECONDS = 6
 
 
 def load(recordings: int = RECORDINGS) -> Dataset:

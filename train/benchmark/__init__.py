@@ -1,0 +1,1 @@
+"""The paper's evaluation: a grid of cells, their scores, and a report."""
