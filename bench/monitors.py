@@ -7,7 +7,6 @@ import json
 import mmap
 import multiprocessing
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -25,10 +24,13 @@ from firmware_bridge.plug import VirtualPlug
 from firmware_bridge.ports import TICK_SECONDS, Settings, open_ports
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.base import Decoder, Run
-from firmware_bridge.protocols.ppk2 import METADATA, START, Ppk2Encoder
+from firmware_bridge.protocols.ppk2 import METADATA, START, VIRTUAL_VOLTS, Ppk2Encoder
 from firmware_bridge.protocols.ppk2_words import WordDecoder, amps_table, parse_metadata
 from firmware_bridge.simulator import RATE_HZ, simulate
-from firmware_bridge.stream import Gap
+from firmware_bridge.stream import Block, Gap, Tick
+from runtime.events import Window
+from runtime.model import DEMO, load
+from runtime.watch import Watch
 
 CHUNK = 1 << 16
 Figures = dict[str, float | str]
@@ -49,9 +51,9 @@ def measure_decoder(name: str, make: Callable[[], Decoder], data: bytes) -> Figu
 
 def measure_decoders() -> Iterator[Figures]:
     recording = simulate("router", "service", 400, seed=0)
-    for every in 1000, 100:
+    for every in 1000, 100, 10:
         encoder = Ppk2Encoder(recording)
-        table = amps_table(parse_metadata(encoder.answer(METADATA + START)), 5)
+        table = amps_table(parse_metadata(encoder.answer(METADATA + START)), VIRTUAL_VOLTS)
         asleep = np.arange(len(recording.samples)) // every % 2 == 0
         data = encoder.encode(np.where(asleep, recording.samples / 20, recording.samples))
         yield measure_decoder(f"ppk2, a range switch every {every} samples", partial(WordDecoder, table), data)
@@ -81,58 +83,63 @@ def _play(protocol: str, count: int, pipe: Connection) -> None:
         pipe.poll(None)
 
 
-def measure_ports(protocol: str, count: int, seconds: float) -> Figures:
-    with plugs(protocol, count) as paths, open_ports(paths, Settings(protocol=protocol)) as ticks:
-        samples, gaps, resident = 0, 0, _resident_mb()
+def measure_ports(protocol: str, count: int, seconds: float, watch: Watch | None) -> Figures:
+    settings = Settings(protocol=protocol, volts=VIRTUAL_VOLTS)
+    with plugs(protocol, count) as paths, open_ports(paths, settings) as ticks:
+        samples = gaps = windows = 0
         start, cpu = time.monotonic(), time.process_time()
         while (elapsed := time.monotonic() - start) < seconds:
-            for item in next(ticks):
-                gaps += isinstance(item, Gap)
-                samples += 0 if isinstance(item, Gap) else len(item.samples)
+            tick = next(ticks)
+            gaps += sum(isinstance(item, Gap) for item in tick)
+            samples += sum(len(item.samples) for item in tick if isinstance(item, Block))
+            windows += _judge(watch, tick)
         percent = 100 * (time.process_time() - cpu) / elapsed
-    return {
-        "ports": f"{count} x {protocol}",
-        "seconds": round(elapsed),
-        "samples": samples,
-        "gaps": gaps,
-        "percent_of_a_core": round(percent, 2),
-        "resident_mb_growth": round(_resident_mb() - resident, 1),
-    }
+    counts = {"seconds": round(elapsed), "samples": samples, "gaps": gaps, "windows": windows}
+    return {"ports": f"{count} x {protocol}", **counts, "percent_of_a_core": round(percent, 2)}
 
 
-def _resident_mb() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
-
-
-def measure_memory(hours: int) -> Figures:
-    """A framed 5 kHz stream through its decoder and pacer, on a simulated clock."""
+def measure_memory(hours: int, watch: Watch | None) -> Figures:
+    """A framed 5 kHz stream from bytes to verdicts, on a simulated clock."""
     recording = simulate("router", "service", 60, seed=0)
     encoder, decoder = PROTOCOLS["framed"].encoder(recording), PROTOCOLS["framed"].decoder(Settings(), False)
-    pacer = Pacer("plug", None, 0, 5)
+    pacer = Pacer("plug", None, opened=0, patience=5)
     blocks = cycle(recording.samples.reshape(-1, round(RATE_HZ * TICK_SECONDS)))
-    now, held = 0.0, []
-    tracemalloc.start()
+    now, windows, resident_mb = 0.0, 0, []
     for _ in range(hours):
         for samples in islice(blocks, round(3600 / TICK_SECONDS)):
             now += TICK_SECONDS
-            pacer.step(decoder.feed(encoder.encode(samples)), now, now)
-        held.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    return {"simulated_hours": hours, "bytes_after_first_hour": held[0], "bytes_after_last_hour": held[-1]}
+            windows += _judge(watch, pacer.step(decoder.feed(encoder.encode(samples)), now, now))
+        resident_mb.append(round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6, 1))
+    return {
+        "simulated_hours": hours,
+        "windows": windows,
+        "first_hour_mb": resident_mb[0],
+        "last_hour_mb": resident_mb[-1],
+    }
+
+
+def _judge(watch: Watch | None, tick: Tick) -> int:
+    return sum(isinstance(event, Window) for event in watch.feed(tick)) if watch else 0
 
 
 @app.command()
 def measure(
     parts: Annotated[list[str] | None, typer.Argument(help="Any of decoders, lines, ppk2, framed, memory.")] = None,
     seconds: Annotated[float, typer.Option(min=1, help="How long each port is read.")] = 30,
+    model: Annotated[Path, typer.Option(help="The model that judges the samples.")] = DEMO,
+    inference: Annotated[bool, typer.Option(help="--no-inference only reads.")] = True,
 ) -> None:
     """Print one JSON object for each figure."""
+
+    def watch() -> Watch | None:
+        return Watch(load(model), None, None) if inference else None
+
     measures: dict[str, Callable[[], Iterator[Figures] | list[Figures]]] = {
         "decoders": measure_decoders,
-        "lines": lambda: [measure_ports("lines", 1, seconds)],
-        "ppk2": lambda: [measure_ports("ppk2", 1, seconds)],
-        "framed": lambda: [measure_ports("framed", 100, seconds)],
-        "memory": lambda: [measure_memory(24)],
+        "lines": lambda: [measure_ports("lines", 1, seconds, watch())],
+        "ppk2": lambda: [measure_ports("ppk2", 1, seconds, watch())],
+        "framed": lambda: [measure_ports("framed", 100, seconds, watch())],
+        "memory": lambda: [measure_memory(24, watch())],
     }
     if unknown := set(parts or ()) - set(measures):
         raise UserError(f"no part {min(unknown)!r}; choose from {', '.join(measures)}")
