@@ -1,0 +1,3 @@
+"""Peers and comparisons."""
+
+import runtime  # noqa: F401  (turns telemetry off before anything imports ONNX Runtime)

@@ -10,7 +10,6 @@ from export.known_answers import TOLERANCES, known_answers
 from export.layers import Layers
 from export.networks import classifier, embedding
 from export.precision import Range, best_range
-from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
 from runtime import Model
 from runtime.card import METADATA_KEY, Card
@@ -25,7 +24,6 @@ from train.splits import Split
 
 TARGETS = ("cpu", "cuda", "tensorrt", "c")
 CALIBRATION_WINDOWS = 256
-LARGEST_TOP_K = 3840  # TensorRT's limit
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,6 @@ def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[o
     graph = g.finish({"probabilities": probabilities})
     shape = ["batch", len(fitted.card.classes)]
     graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
-    if target == "tensorrt":
-        _check_top_k(graph, fitted.card)
     return graph, g.precisions
 
 
@@ -96,15 +92,3 @@ def _refit_forest(fitted: Fitted, g: Layers, train: Windows) -> Fitted:
     embeddings = train.map(as_function(g.finish({"output": x})))[:, columns >= 0]
     estimator = forest(fitted.card.trained_on.seed, *fitted.weights["forest"].tolist())
     return replace(fitted, head=fit_head(estimator, embeddings, train.labels))
-
-
-def _check_top_k(graph: onnx.ModelProto, card: Card) -> None:
-    if (
-        card.window // 2 >= LARGEST_TOP_K
-        and card.model in ("rf", "svm")
-        and any(n.op_type == "TopK" for n in graph.graph.node)
-    ):
-        raise UserError(
-            f"the median of {card.window} samples is past the limit of TensorRT's TopK, K = {LARGEST_TOP_K}; "
-            f"use --window {2 * LARGEST_TOP_K - 1} or less, or --target cuda"
-        )

@@ -9,16 +9,16 @@ import onnx
 
 from export import verify
 from export.build import TARGETS, Built, build
-from export.layers import GPU_TARGETS
 from firmware_bridge.errors import UserError
+from runtime.engines import GPU_TARGETS
 from runtime.engines.cpu import open_session, session_options
 from runtime.hardware import processor
 from runtime.model import MODELS
+from runtime.storage import write_whole
 from runtime.timing import measure
 from train.appraisal import FALSE_ALARMS_A_DAY
 from train.fitted import Fitted
 from train.splits import Split
-from train.storage import write_whole
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
 SHORT_NAMES = {"float16": "fp16", "float32": "float"}
@@ -70,7 +70,7 @@ def deliver(fitted: Fitted, split: Split, order: Order) -> Path:
     if order.target == "tensorrt":
         from runtime.engines.tensorrt import prebuild
 
-        notes.append(prebuild(path))
+        notes.append(prebuild(path, built.model.card))
     _report(fitted, built, split, check, [path, *beside], notes)
     return path
 

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from export import folds
 from export.precision import Range, quantize_weights
+from runtime.engines import GPU_TARGETS
 from train.geometry import HEAD_WIDTH
 from train.graph import Graph, Value
 
-GPU_TARGETS = ("cuda", "tensorrt")
 FILTER_BLOCK = 16  # ONNX Runtime's quickest integer convolution wants filters in multiples of this
 
 
 class Layers(Graph):
     def __init__(self, window: int, target: str, precision: str, ranges: Mapping[str, Range] | None = None) -> None:
-        super().__init__(window)
+        super().__init__(window, on_gpu=target in GPU_TARGETS)
         self.target, self.precision = target, precision
         self.inputs: dict[str, Value] = {}  # of each layer that INT8 quantizes, for calibration
         self.precisions: dict[str, str] = {}  # by layer, for the card
@@ -38,7 +38,7 @@ class Layers(Graph):
         """The window with zero mean and unit variance, [batch, 1, window]."""
         self.precisions["normalisation"] = "float32"
         x = self.reshape(self.samples, 1, self.window)
-        if self.target not in GPU_TARGETS:
+        if not self.on_gpu:
             return self.op.InstanceNormalization(x, self.constant([1]), self.constant([0]), epsilon=epsilon)
         ones = self.op.Expand(self.constant(1), [self.window])
         return self.cast(self.op.LayerNormalization(x, ones, epsilon=epsilon), self._real)
@@ -109,7 +109,8 @@ class Layers(Graph):
                 x, *integers, bias, *[None] * 4, *scales, hidden_size=hidden, _outputs=2
             )
         else:
-            transposed = [self._lstm_weights(matrix.transpose(0, 2, 1)) for matrix in matrices]
+            # Neither standard ONNX nor TensorRT has an integer LSTM.
+            transposed = [self.constant(matrix.transpose(0, 2, 1), self._real) for matrix in matrices]
             outputs = op.LSTM(x, *transposed, bias, hidden_size=hidden, _outputs=2)
         outputs[0].name = ""  # every step's output, which need not be kept
         return self.reshape(outputs[1], hidden), hidden
@@ -158,14 +159,6 @@ class Layers(Graph):
         return self.op.DequantizeLinear(
             self.constant(integers, np.int8), self.constant(scales), zeros, axis=channel_axis
         )
-
-    def _lstm_weights(self, matrix: NDArray) -> Value:
-        """Standard ONNX has no integer LSTM, so only the file gets smaller."""
-        if self.precision != "int8":
-            return self.constant(matrix, self._real)
-        self.precisions["lstm"] = "float32, stored as int8"
-        integers, scales = quantize_weights(matrix, 1)
-        return self.op.Mul(self.op.Cast(self.constant(integers, np.int8), to=1), self.constant(scales[:, None]))
 
     def _bias(self, bias: NDArray) -> Value:
         return (

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from export.layers import GPU_TARGETS, Layers
+from export.layers import Layers
 from train.graph import Value
 
 
@@ -59,7 +59,7 @@ def tree_probabilities(g: Layers, features: Value, trees: Trees) -> Value:
     g.precisions["tree thresholds"] = g.precisions["tree leaves"] = "float32"
     if g.precision == "int8":
         trees, g.precisions["tree leaves"] = round_leaves(trees), "8-bit values, shared between leaves"
-    sums = (_as_tensors if g.target in GPU_TARGETS else _as_ensemble)(g, features, trees)
+    sums = (_as_tensors if g.on_gpu else _as_ensemble)(g, features, trees)
     if trees.base is None:
         return g.op.Min(sums, 1.0)  # a hundred hundredths can come to a little more
     return g.op.Softmax(g.op.Add(sums, g.constant(trees.base)))

@@ -16,7 +16,7 @@ from firmware_bridge.ports import Settings, open_ports
 from firmware_bridge.recording import Floats
 from runtime.card import Card
 from runtime.energy import Energy, find_sensor, measure_energy, port_sensor
-from runtime.engines import TARGETS
+from runtime.engines import GPU_TARGETS, TARGETS
 from runtime.hardware import cores, describe_machine
 from runtime.model import DEMO, MODELS, Model, card_of, load
 from runtime.outputs.table import print_table
@@ -58,12 +58,12 @@ def report(
     with ExitStack() as stack:
         meter = port_sensor(port, stack.enter_context(open_ports([port], settings))) if port else None
         for file in files or sorted(MODELS.glob("*.onnx")) or [DEMO]:
-            portable = card_of(file).target in TARGETS[1:]
+            portable = card_of(file).target in GPU_TARGETS
             for name in [target] if target else TARGETS if portable else TARGETS[:1]:
                 print(f"Measuring {file} on {name}", file=sys.stderr)
                 try:
                     rows.append(_in_fresh_process(file, name, seconds))
-                except (UserError, ModuleNotFoundError) as error:
+                except UserError as error:
                     if target or name == "cpu":
                         raise
                     print(f"Not on {name}: {error}", file=sys.stderr)

@@ -86,7 +86,7 @@ def load_newest(target: str | None = None) -> Model:
         made_for = card_of(path).target
         try:
             return load(path, target)
-        except (UserError, ModuleNotFoundError) as error:
+        except UserError as error:
             if (target or made_for) in ("cpu", "c"):
                 raise
             refusals.append(error)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from train.graph import Graph, Value
+from train.median import median_by_counting, median_by_selection
 from train.spectrum import power_spectrum
 
 NAMES = (
@@ -34,14 +35,10 @@ def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
     squares = op.Mul(z, z)
     skewness = op.ReduceMean(op.Mul(squares, z), [1])
     kurtosis = op.Sub(op.ReduceMean(op.Mul(squares, squares), [1]), 3.0)
-    in_time = [mean, deviation, minimum, op.ReduceMax(x, [1]), _median(g, x), skewness, kurtosis]
+    maximum = op.ReduceMax(x, [1])
+    median = median_by_counting(g, x, raised, op.Sub(maximum, minimum)) if g.on_gpu else median_by_selection(g, x)
+    in_time = [mean, deviation, minimum, maximum, median, skewness, kurtosis]
     return dict(zip(NAMES, in_time + _spectral(g, centred, mean, rate_hz), strict=True))
-
-
-def _median(g: Graph, x: Value) -> Value:
-    upper_half, _ = g.op.TopK(x, [g.window // 2 + 1], sorted=0, _outputs=2)
-    middle, _ = g.op.TopK(upper_half, [2 - g.window % 2], largest=0, _outputs=2)
-    return g.op.ReduceMean(middle, [1])
 
 
 def _spectral(g: Graph, centred: Value, mean: Value, rate_hz: float) -> list[Value]:

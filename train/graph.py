@@ -18,8 +18,8 @@ IR_VERSION = 10  # the newest that ONNX Runtime 1.23 reads
 
 
 class Graph:
-    def __init__(self, window: int) -> None:
-        self.window = window
+    def __init__(self, window: int, on_gpu: bool = False) -> None:
+        self.window, self.on_gpu = window, on_gpu
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name="powerrt")
         self._builder = onnxscript.GraphBuilder(self._graph)
         self.op = self._builder.op

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -16,10 +16,24 @@ from runtime.timing import Predict
 from train.graph import as_function
 
 TREES, DEPTH = 100, 20
+ROUNDS, LEAVES = 60, 16
 
 
 def forest(seed: int, trees: int = TREES, depth: int = DEPTH) -> BaseEstimator:
     return RandomForestClassifier(trees, max_depth=depth, random_state=seed)
+
+
+def boosted_trees(seed: int, rounds: int, leaves: int) -> BaseEstimator:
+    """Each round adds a tree a class. Fewer rounds take longer steps."""
+    return HistGradientBoostingClassifier(
+        learning_rate=min(9 / rounds, 0.3),
+        max_iter=rounds,
+        max_leaf_nodes=leaves,
+        max_features=0.2,
+        l2_regularization=1,
+        early_stopping=False,  # it would hold out windows that overlap the rest
+        random_state=seed,
+    )
 
 
 def svm(standardise: bool = True) -> BaseEstimator:

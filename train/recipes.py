@@ -7,18 +7,21 @@ import numpy as np
 from firmware_bridge.errors import UserError
 from train import heads
 from train.appraisal import appraise, describe
+from train.augmentation import drifting, overlapped
 from train.coupling import best_slope
-from train.dataset import Dataset, Windows, cut
+from train.dataset import Dataset, Windows
 from train.fitted import Fitted
 from train.leakage import check_leakage
+from train.mixture import fit_mixture, mixture_features
 from train.progress import say
-from train.splits import Split, split
+from train.splits import SHARES, Split, split
 
 PAPER_MODELS = ("rf", "svm", "cnn", "lstm", "transformer", "cnn_lstm", "cnn_transformer", "cnn_rf")
 MODELS = (*PAPER_MODELS, "edge", "baseline")
 REVISION = 1  # of these recipes; raise it when one changes, so that no stored cell is reused
 EPOCHS = 20
 MOST_WINDOWS = 20_000  # of each part; short windows on long recordings would give millions
+FEWEST_HELD_OUT = 3
 NORMAL, ANOMALOUS = "normal", "anomalous"
 
 
@@ -63,6 +66,12 @@ def for_model(model: str, parts: Split) -> Split:
 def check_enough(model: str, parts: Split) -> None:
     data, window = parts.train.data, parts.train.length
     if model == "baseline":
+        if (held_out := int(np.sum(~parts.validation.hostile))) < FEWEST_HELD_OUT or parts.train.hostile.all():
+            seconds = (FEWEST_HELD_OUT / SHARES[1] + 3) * window / data.rate_hz
+            raise UserError(
+                f"{data.name} has too little normal behaviour to set a threshold: {held_out} windows are held out, of "
+                f"{FEWEST_HELD_OUT} needed; record {seconds:.0f} s at the very least, and better an hour"
+            )
         return
     if len(data.classes) < 2:
         raise UserError(f"{data.name} has one class, {data.classes[0]!r}; record another, or use --model baseline")
@@ -88,6 +97,10 @@ def fit(
     model: str, train: Windows, validation: Windows, seed: int, epochs: int = EPOCHS, scale_svm: bool = True
 ) -> Fitted:
     fitted = Fitted(describe(model, train, seed), {})
+    if model == "edge":
+        return with_boosted_trees(fitted, train)
+    if model == "baseline":
+        return with_mixture(fitted, train, validation)
     if model not in ("rf", "svm"):
         from train.descent import descend, initial_weights
 
@@ -107,6 +120,23 @@ def with_svm(fitted: Fitted, train: Windows, validation: Windows, standardise: b
     head = heads.fit_head(heads.svm(standardise), fitted.embed(train), train.labels)
     slope = best_slope(heads.head_function(head)(fitted.embed(validation)), validation.labels, len(fitted.card.classes))
     return replace(fitted, weights={**fitted.weights, "slope": np.array(slope)}, head=head)
+
+
+def with_boosted_trees(
+    fitted: Fitted, train: Windows, rounds: int = heads.ROUNDS, leaves: int = heads.LEAVES
+) -> Fitted:
+    seed, windows = fitted.card.trained_on.seed, overlapped(train)
+    features = windows.map(drifting(fitted.embedder(), windows, seed))
+    return replace(fitted, head=heads.fit_head(heads.boosted_trees(seed, rounds, leaves), features, windows.labels))
+
+
+def with_mixture(fitted: Fitted, train: Windows, validation: Windows) -> Fitted:
+    fitted = replace(fitted, weights={"features": np.array(mixture_features(train.length))})
+    seed, embed = fitted.card.trained_on.seed, fitted.embedder()
+    seen, unseen = ((windows := overlapped(part))[~windows.hostile] for part in (train, validation))
+    features = seen.map(drifting(embed, seen, seed)), unseen.map(embed)
+    mixture = fit_mixture(*features, int(np.sum(~train.hostile)), int(np.sum(~validation.hostile)), seed)
+    return replace(fitted, weights=fitted.weights | mixture)
 
 
 def _as_normal_or_not(data: Dataset) -> Dataset:

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from firmware_bridge.errors import UserError
 from runtime.card import Card, read_card
+from runtime.storage import write_whole
 from train.dataset import Dataset
 from train.fitted import Fitted
 from train.progress import say
 from train.recipes import prepare, train_model
 from train.sources import SIMULATED, Source, load_source
 from train.splits import Split
-from train.storage import write_whole
 
 RUNS = Path("runs")
 SEED = 42

@@ -20,21 +20,21 @@ def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
     if length <= DIRECT_UP_TO:
         bins = np.arange(length // 2 + 1)
         waves = _roots(np.outer(np.arange(length), bins), length)
-        z = g.reshape(g.op.MatMul(x, g.table(np.hstack([waves.real, waves.imag]), TABLES)), 1, 2, len(bins))
+        parts = [g.op.MatMul(x, g.table(part, TABLES)) for part in (waves.real, waves.imag)]
     elif max(_factors(length)) <= LARGEST_FACTOR:
-        z, bins = _transform(g, x, length, real=True)
+        parts, bins = _transform(g, x, length, real=True)
         bins = np.minimum(bins, length - bins)
     else:
-        z, bins = _bluestein(g, x, length)
-    power = g.reshape(g.op.ReduceSum(g.op.Mul(z, z), [2], keepdims=0), bins.size)
+        parts, bins = _bluestein(g, x, length)
+    power = g.reshape(g.op.Add(*(g.op.Mul(part, part) for part in parts)), bins.size)
     if bins.max() > length // 2:
         wanted = np.flatnonzero(bins <= length // 2)
         return g.op.Gather(power, g.constant(wanted, np.int32), axis=1), bins.ravel()[wanted]
     return power, bins.ravel()
 
 
-def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[Value, NDArray]:
-    """Cooley-Tukey in three stages. The bins come out shuffled, so they are returned too."""
+def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[list[Value], NDArray]:
+    """Real and imaginary parts, by Cooley-Tukey in three stages. The bins come out shuffled, so they are returned too."""
     n1, n2, n3 = _factors(length)
     rows = n1 // 2 + 1 if real else n1  # the others mirror these
     first = _as_real(_roots(np.outer(np.arange(rows), np.arange(n1)), n1))[:, : n1 if real else None]
@@ -43,25 +43,25 @@ def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[Value, NDAr
     second = _as_real(_roots(partial_bins[..., None] * np.arange(n2), n1 * n2))  # with the first twiddles folded in
     z = g.op.MatMul(g.table(second, TABLES), g.reshape(z, rows, 2 * n2, n3))
     z = _multiply(g, g.reshape(z, rows * n2, 2, n3), _roots(np.outer(partial_bins, np.arange(n3)), length))
-    last = _roots(np.outer(np.arange(n3), np.arange(n3)), n3)
-    z = g.op.MatMul(
-        g.reshape(z, rows * n2, 2 * n3), g.constant(np.block([[last.real, last.imag], [-last.imag, last.real]]))
-    )
-    return g.reshape(z, rows * n2, 2, n3), partial_bins.reshape(-1, 1) + n1 * n2 * np.arange(n3)
+    last = _as_real(_roots(np.outer(np.arange(n3), np.arange(n3)), n3))
+    z = g.reshape(z, rows * n2, 2 * n3)
+    parts = [g.op.MatMul(z, g.constant(last[part::2].T)) for part in (0, 1)]
+    return parts, partial_bins.reshape(-1, 1) + n1 * n2 * np.arange(n3)
 
 
-def _bluestein(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
+def _bluestein(g: Graph, x: Value, length: int) -> tuple[list[Value], NDArray]:
     """A length with a large prime factor, as a convolution of a length that has none. Phases are left wrong."""
     size = next_fast_len(length + length // 2 + 1, real=True)
     chirp = _roots(np.arange(length) ** 2, 2 * length)
     chirped = g.op.Mul(g.reshape(x, 1, length), g.table(np.array([chirp.real, chirp.imag]), TABLES))
-    z, bins = _transform(g, g.op.Pad(chirped, [0, 0, 0, 0, 0, size - length]), size, real=False)
+    parts, bins = _transform(g, g.op.Pad(chirped, [0, 0, 0, 0, 0, size - length]), size, real=False)
     lags = np.arange(size) - size * (np.arange(size) > length // 2)
+    z = g.reshape(g.op.Concat(*parts, axis=2), len(bins), 2, bins.shape[1])
     z = _multiply(g, z, np.fft.fft(_roots(lags**2, 2 * length).conj())[bins] / size)
     places = bins[:, None, :] + size * np.arange(2)[:, None]
     in_order = g.op.Gather(g.reshape(z, 2 * size), g.constant(np.argsort(places.ravel()), np.int32), axis=1)
-    z, bins = _transform(g, in_order, size, real=False)
-    return z, -bins % size  # a forward transform, read backwards, is the inverse
+    parts, bins = _transform(g, in_order, size, real=False)
+    return parts, -bins % size  # a forward transform, read backwards, is the inverse
 
 
 def _multiply(g: Graph, z: Value, table: NDArray) -> Value:

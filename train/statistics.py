@@ -1,74 +1,81 @@
 """What `edge` and `baseline` read from a window: statistics at several time scales, as a graph.
 
-Every size follows from the window's length, and none from a data set. Extremes and quantiles are taken only of
-averages, so that no statistic can pick out the steps of one particular converter.
+Every size follows from the window's length, and none from a data set. On a long window, extremes and quantiles are
+taken only of averages, so none can pick out the steps of one particular converter.
 """
 
+import math
+
 import numpy as np
-from scipy.fft import prev_fast_len
 
 from train.graph import Graph, Value
 from train.spectrum import power_spectrum
 
 POOL = 4  # each scale averages this many samples of the one before
-SHORTEST_SCALE = 16
+COARSEST_UP_TO = 63
 SPECTRUM_UP_TO, OUTLINE_UP_TO = 2048, 128  # each takes the finest scale that is no longer than this
 BANDS = 24
 QUANTILES = np.array([0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1])
+STRETCHES = [(skip, reach) for skip in (0, 1, 3) for reach in (3, 6, 9, 12, 15) if reach > skip]  # 24ths of the window
+MEAN, JITTER = [0.25] * POOL, [0.0, 1, -1, 0]  # of a block; the second is the step between two neighbours
 TINY = 1e-18
 
 
 def statistics(g: Graph) -> dict[str, Value]:
     """Named groups of columns. Those that go unused cost nothing."""
-    op = g.op
-    found: dict[str, Value] = {}
-    scales = {g.window: g.samples}
-    length, x = g.window, g.samples
-    while length >= POOL * SHORTEST_SCALE or length == g.window:
-        blocks = g.reshape(_last(g, x, length, length // POOL * POOL), length // POOL, POOL)
-        length //= POOL
-        x = scales[length] = g.reshape(op.MatMul(blocks, g.constant(np.full((POOL, 1), 1 / POOL))), length)
-        for name, wave in ("jitter", [[0], [1], [-1], [0]]), ("slope", [[1], [1], [-1], [-1]]):
-            found[f"{name} {length}"] = op.ReduceMean(op.Abs(op.MatMul(blocks, g.constant(wave))), [1], keepdims=0)
-        mean = op.ReduceMean(x, [1])
-        found.setdefault("level", mean)
-        centred = op.Sub(x, mean)
-        squares = op.Mul(centred, centred)
-        variance = op.Max(op.ReduceMean(squares, [1]), TINY)
-        found[f"variance {length}"] = variance
-        found[f"skew {length}"] = op.Div(op.ReduceMean(op.Mul(centred, op.Abs(centred)), [1]), variance)
-        found[f"abs {length}"] = op.Div(op.ReduceMean(op.Abs(centred), [1]), op.Sqrt(variance))
-        found[f"kurt {length}"] = op.Div(op.ReduceMean(op.Mul(squares, squares), [1]), op.Mul(variance, variance))
-        found[f"max {length}"] = op.ReduceMax(x, [1])
-        found[f"min {length}"] = op.ReduceMin(x, [1])
-        found[f"rmax {length}"] = op.ReduceMax(centred, [1])
-        found[f"rmin {length}"] = op.ReduceMin(centred, [1])
-    length = max(each for each in scales if each <= SPECTRUM_UP_TO)
-    size = prev_fast_len(length, real=True)
-    power, bins = power_spectrum(g, op.Sub(_last(g, scales[length], length, size), found["level"]), size)
-    place = np.unique(bins, return_index=True)[1][1:]
-    magnitude = op.Sqrt(power)
-    for name, share in ("all", 1), ("low", 5), ("lowest", 20):
-        width = max(len(place) // share // BANDS, 1)
-        bands = op.Gather(
-            magnitude, g.constant(place[: min(BANDS, len(place)) * width].reshape(-1, width), np.int32), axis=1
-        )
-        found[f"band {name}"] = op.ReduceMean(bands, [2], keepdims=0)
-        found[f"peak {name}"] = op.ReduceMax(bands, [2], keepdims=0)
-        found[f"ratio {name}"] = op.Div(found[f"peak {name}"], op.Max(found[f"band {name}"], TINY))
-    length = max(each for each in scales if each <= OUTLINE_UP_TO)
-    x, recent = scales[length], length // 4
-    found["quantiles"] = _quantiles(g, x, length)
-    found["recent"] = _quantiles(g, _last(g, x, length, recent), recent)
-    found["change"] = op.Sub(found["recent"], _quantiles(g, g.columns(x, 0, length - recent), length - recent))
-    found["wchange"] = op.Sub(found["recent"], found["quantiles"])
-    found["rquantiles"] = op.Sub(found["quantiles"], found["level"])
-    found["fine"] = _quantiles(g, scales[468], 468) if 468 in scales else found["level"]
-    ages = np.arange(length)[::-1, None] / length * 24
-    boxes = np.hstack([(ages >= a) & (ages < b) for a in (0, 1, 3) for b in (3, 4.5, 6, 8, 10, 12, 15) if b > a + 1])
-    found["boxes"] = op.MatMul(op.Sub(x, found["level"]), g.constant(boxes / boxes.sum(axis=0)))
-    found["aboxes"] = op.MatMul(x, g.constant((boxes / boxes.sum(axis=0))[:, [0, 2, 5]]))
+    op, lengths = g.op, scale_lengths(g.window)
+    scales, found = {lengths[0]: _last(g, g.samples, g.window, lengths[0])}, {}
+    for scale, length in enumerate(lengths[1:], 1):
+        x, steps = _each_block(g, scales[length * POOL], length, [MEAN, JITTER])
+        scales[length] = x
+        if scale == 1:
+            level = found["level"] = op.ReduceMean(x, [1])
+        centred = op.Sub(x, level)
+        found[f"variance {scale}"] = op.ReduceMean(op.Mul(centred, centred), [1])
+        found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])
+        found[f"maximum {scale}"], found[f"minimum {scale}"] = op.ReduceMax(x, [1]), op.ReduceMin(x, [1])
+    fine, coarse = (max(each for each in scales if each <= limit) for limit in (SPECTRUM_UP_TO, OUTLINE_UP_TO))
+    return found | _spectrum(g, op.Sub(scales[fine], level), fine) | _outline(g, scales[coarse], coarse, level)
+
+
+def scale_lengths(window: int) -> list[int]:
+    """From the finest, which leaves out the few oldest samples that would not pool evenly."""
+    pools = 1
+    while window // POOL**pools > COARSEST_UP_TO:
+        pools += 1
+    return [window // POOL**pools * POOL**power for power in range(pools, -1, -1)]
+
+
+def _each_block(g: Graph, x: Value, blocks: int, kernels: list[list[float]]) -> list[Value]:
+    """Each kernel's product with each block. Taking 16 blocks a row fills the vector lanes, and is 4 times quicker."""
+    together = math.gcd(blocks, 16)
+    rows = g.reshape(x, blocks // together, together * POOL)
+    return [g.reshape(g.op.MatMul(rows, g.constant(np.kron(np.eye(together), kernel).T)), blocks) for kernel in kernels]
+
+
+def _spectrum(g: Graph, centred: Value, length: int) -> dict[str, Value]:
+    """The mean magnitude in equal bands, and how far a line stands above it: overall, and in the lowest fifth."""
+    op, found = g.op, {}
+    power, bins = power_spectrum(g, centred, length)
+    magnitude, in_order = op.Sqrt(power), np.unique(bins, return_index=True)[1][1:]
+    for name, width in ("bands", max(len(in_order) // BANDS, 2)), ("low bands", len(in_order) // BANDS // 5):
+        if width > 1:
+            places = in_order[: min(BANDS, len(in_order) // width) * width].reshape(-1, width)
+            bands = op.Gather(magnitude, g.constant(places, np.int32), axis=1)
+            found[name] = op.ReduceMean(bands, [2], keepdims=0)
+            found[f"lines in {name}"] = op.Div(op.ReduceMax(bands, [2], keepdims=0), op.Add(found[name], TINY))
     return found
+
+
+def _outline(g: Graph, x: Value, length: int, level: Value) -> dict[str, Value]:
+    """Where the level sits, and how the last quarter differs from what came before."""
+    op, quarter = g.op, length // 4
+    earlier = _quantiles(g, g.columns(x, 0, length - quarter), length - quarter)
+    recent = _quantiles(g, _last(g, x, length, quarter), quarter)
+    ages = np.arange(length)[::-1] * 24 / length
+    inside = np.array([(ages >= skip) & (ages < reach) for skip, reach in STRETCHES]).T
+    steps = op.MatMul(op.Sub(x, level), g.constant(inside / np.maximum(inside.sum(axis=0), 1)))
+    return {"earlier quantiles": earlier, "recent quantiles": recent, "change": op.Sub(recent, earlier), "steps": steps}
 
 
 def _quantiles(g: Graph, x: Value, length: int) -> Value:

@@ -1,15 +1,16 @@
-"""One contract for every way of running a model file."""
+"""One contract for every way of running a model file. Each target is a module here, with `check` and `start`."""
 
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
 from runtime.card import Card
 
-TARGETS = ("cpu", "cuda", "tensorrt")
+GPU_TARGETS = ("cuda", "tensorrt")
+TARGETS = ("cpu", *GPU_TARGETS)
 
 
 class Engine(Protocol):
@@ -20,10 +21,17 @@ class Engine(Protocol):
         """Probabilities, in a new array, for 1 to `largest_batch` contiguous windows."""
 
 
-def open_engine(target: str, path: Path, card: Card, threads: int) -> Engine:
+def check_target(target: str) -> ModuleType:
+    """The target's module, or else the reason why it cannot run on this machine."""
     if target not in TARGETS:
         raise UserError(f"no target {target!r}; choose from {', '.join(TARGETS)}")
-    if target != "cpu" and card.target not in TARGETS[1:]:
+    module = import_module(f"runtime.engines.{target}")
+    module.check()
+    return module
+
+
+def open_engine(target: str, path: Path, card: Card, threads: int) -> Engine:
+    module = check_target(target)
+    if target in GPU_TARGETS and card.target not in GPU_TARGETS:
         raise UserError(f"{path} was made for {card.target}; export it again with --target {target}")
-    start: Callable[[Path, Card, int], Engine] = import_module(f"runtime.engines.{target}").start
-    return start(path, card, threads)
+    return module.start(path, card, threads)

@@ -50,5 +50,9 @@ class CpuEngine:
         return self._answer.copy()
 
 
+def check() -> None:
+    """There is always a processor."""
+
+
 def start(path: Path, card: Card, threads: int) -> CpuEngine:
     return CpuEngine(path.read_bytes(), card.window, len(card.classes), threads)

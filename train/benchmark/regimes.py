@@ -71,9 +71,15 @@ def arrange_as_published(data: Dataset, regime: str, device: str | None, window:
 def fold_as_published(parts: Split, fold: int, folds: int) -> Split:
     turns = StratifiedKFold(folds, shuffle=True, random_state=0).split(parts.train.starts, parts.train.labels)
     kept, held_out = list(turns)[fold]
-    return Split(parts.train[kept], parts.validation, parts.train[held_out])
+    return Split(_alone(parts.train[kept]), parts.validation, _alone(parts.train[held_out]))
 
 
 def _shuffled(windows: Windows, share: float) -> tuple[Windows, Windows]:
     rows = train_test_split(np.arange(len(windows)), test_size=share, stratify=windows.labels, random_state=0)
-    return windows[np.sort(rows[0])], windows[np.sort(rows[1])]
+    return _alone(windows[np.sort(rows[0])]), _alone(windows[np.sort(rows[1])])
+
+
+def _alone(windows: Windows) -> Windows:
+    """Each window as a span of its own, so that cutting them again cannot reach any others."""
+    places = zip(windows.recordings.tolist(), windows.starts.tolist(), strict=True)
+    return replace(windows, spans=tuple(Span(index, start, start + windows.length) for index, start in places))

@@ -13,6 +13,7 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.files import safe_name
 from runtime.hardware import describe_machine
 from runtime.outputs.table import print_table
+from runtime.storage import write_whole
 from train.benchmark import charts, paper, tables
 from train.benchmark.cell import Result
 from train.benchmark.regimes import REGIMES
@@ -20,7 +21,6 @@ from train.benchmark.summary import Row, best_of, summarise
 from train.dataset import Dataset
 from train.progress import say
 from train.sources import chase
-from train.storage import write_whole
 
 REPORTS = Path("reports")
 

@@ -1,0 +1,141 @@
+"""What the CUDA and TensorRT engines share: the card, pinned buffers, a stream, and a CUDA graph a batch size."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.recording import Floats
+
+LARGEST_BATCH = 256  # larger ones gain nothing, as the copy to the card dominates
+
+
+class Gpu(NamedTuple):
+    name: str
+    capability: str
+    context: Any
+
+
+class Buffers(NamedTuple):
+    """Addresses that the card can reach."""
+
+    samples: int
+    probabilities: int
+    stream: int
+
+
+# Makes ready for one batch size, and returns a function that queues one inference on the stream.
+Prepare = Callable[[int, Buffers], Callable[[], None]]
+
+
+@cache
+def driver() -> ModuleType:
+    try:
+        from cuda.bindings import driver
+    except ModuleNotFoundError:
+        raise UserError('a GPU needs cuda-bindings; in the powerrt folder, run: pip install ".[gpu]"') from None
+    return driver
+
+
+@cache
+def find_gpu() -> Gpu:
+    cuda = driver()
+    try:
+        (status,) = cuda.cuInit(0)
+    except RuntimeError:
+        raise UserError("no NVIDIA driver is installed; install one, or use --target cpu") from None
+    if status:
+        raise UserError(f"the NVIDIA driver offers no GPU ({status.name}); check nvidia-smi, or use --target cpu")
+    device, attributes = call("cuDeviceGet", 0), cuda.CUdevice_attribute
+    name = call("cuDeviceGetName", 128, device).partition(b"\0")[0].decode()
+    major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return Gpu(name, f"{major}.{minor}", call("cuDevicePrimaryCtxRetain", device))
+
+
+def call(function: str, *arguments: object) -> Any:
+    status, *results = getattr(driver(), function)(*arguments)
+    if status:
+        raise UserError(f"the GPU failed in {function} with {status.name}; check nvidia-smi, or use --target cpu")
+    return results[0] if results else None
+
+
+class GpuEngine:
+    largest_batch = LARGEST_BATCH
+
+    def __init__(self, description: str, window: int, classes: int, prepare: Prepare) -> None:
+        self.description, self._prepare, self._context = description, prepare, find_gpu().context
+        call("cuCtxSetCurrent", self._context)
+        self._releases: list[tuple[str, Any]] = []
+        weakref.finalize(self, _release, self._context, self._releases).atexit = False
+        # The stream is never destroyed: the libraries may still refer to it as they shut down.
+        self._stream = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._samples, self._answers = self._pinned(window), self._pinned(classes)
+        self._on_card = self._own("cuMemFree", "cuMemAlloc", self._samples.nbytes)
+        # The card writes its few answers straight into pinned memory, which saves a copy.
+        self._buffers = Buffers(int(self._on_card), self._answers.ctypes.data, int(self._stream))
+        self._launches: dict[int, Callable[[], object]] = {}
+        self._kept: list[object] = []  # a graph replays addresses that these own
+
+    def run(self, windows: Floats) -> Floats:
+        count = len(windows)
+        batch = 1 << (count - 1).bit_length()  # a graph has one shape, so sizes are rounded up to a few
+        call("cuCtxSetCurrent", self._context)
+        self._samples[:count] = windows
+        if batch not in self._launches:
+            self._launches[batch] = self._capture(batch)
+        self._launches[batch]()
+        call("cuStreamSynchronize", self._stream)
+        return self._answers[:count].copy()
+
+    def _capture(self, batch: int) -> Callable[[], object]:
+        cuda, infer, stream = driver(), self._prepare(batch, self._buffers), self._stream
+        copy = (self._on_card, self._samples.ctypes.data, self._samples[:batch].nbytes, stream)
+
+        def queue() -> None:
+            call("cuMemcpyHtoDAsync", *copy)
+            infer()
+
+        for _ in range(2):  # the first calls allocate and tune, which cannot be captured
+            queue()
+            call("cuStreamSynchronize", stream)
+        call("cuStreamBeginCapture", stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            queue()
+            captured = True
+        except UserError:
+            captured = False
+        status, graph = cuda.cuStreamEndCapture(stream)
+        if status or not captured:
+            self.description += f"; no CUDA graph at batch {batch}"
+            return queue
+        # ONNX Runtime ends some runs with a callback that frees what the graph will read again.
+        for node in call("cuGraphGetNodes", graph, cuda.cuGraphGetNodes(graph)[2]):
+            if call("cuGraphNodeGetType", node) == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_HOST:
+                call("cuGraphDestroyNode", node)
+        executable = self._own("cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
+        call("cuGraphDestroy", graph)
+        self._kept.append(infer)
+        return lambda: call("cuGraphLaunch", executable, stream)
+
+    def _pinned(self, columns: int) -> Floats:
+        address = self._own("cuMemFreeHost", "cuMemAllocHost", 4 * LARGEST_BATCH * columns)
+        array = np.ctypeslib.as_array((ctypes.c_float * columns * LARGEST_BATCH).from_address(int(address)))
+        array[:] = 0
+        return array
+
+    def _own(self, release: str, acquire: str, *arguments: object) -> Any:
+        resource = call(acquire, *arguments)
+        self._releases.append((release, resource))
+        return resource
+
+
+def _release(context: Any, resources: list[tuple[str, Any]]) -> None:
+    call("cuCtxSetCurrent", context)
+    for release, resource in reversed(resources):
+        call(release, resource)

@@ -1,0 +1,134 @@
+"""TensorRT 10, 11 or TensorRT-RTX, on its own API. An engine is kept beside its model, and rebuilt when it is stale."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from firmware_bridge.errors import UserError
+from runtime.card import Card
+from runtime.engines.gpu import LARGEST_BATCH, Buffers, GpuEngine, call, find_gpu
+from runtime.storage import write_whole
+
+PACKAGES = ("tensorrt", "tensorrt_rtx")
+RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")
+
+
+@cache
+def library() -> ModuleType:
+    name = next((name for name in PACKAGES if find_spec(name)), None)
+    if not name:
+        raise UserError(
+            "TensorRT is not installed; take it from JetPack, or run: pip install tensorrt (or tensorrt-rtx)"
+        )
+    trt = import_module(name)
+    if name == "tensorrt" and int(trt.__version__.partition(".")[0]) < 10:
+        raise UserError(f"TensorRT {trt.__version__} is too old; install version 10 or later, or use --target cpu")
+    return trt
+
+
+def check() -> None:
+    gpu = find_gpu()
+    if _is_rtx() and gpu.capability not in RTX_CAPABILITIES:
+        raise UserError(f"TensorRT-RTX does not support {gpu.name}; run: pip install tensorrt, or use --target cuda")
+
+
+def start(path: Path, card: Card, threads: int) -> GpuEngine:
+    call("cuCtxSetCurrent", find_gpu().context)
+    runtime, stored = library().Runtime(_logger()), stored_plan(path)
+    engine = (stored and runtime.deserialize_cuda_engine(stored)) or runtime.deserialize_cuda_engine(
+        _rebuild(path, card)
+    )
+    if not engine:
+        raise UserError(f"TensorRT cannot load its engine for {path} on {find_gpu().name}; use --target cuda or cpu")
+
+    def prepare(batch: int, buffers: Buffers) -> Callable[[], None]:
+        own = engine.create_execution_context()  # a captured graph depends on its context's shapes
+
+        def infer(_keep_alive: object = (runtime, engine)) -> None:
+            if not (
+                own
+                and own.set_input_shape("samples", (batch, card.window))
+                and own.set_tensor_address("samples", buffers.samples)
+                and own.set_tensor_address("probabilities", buffers.probabilities)
+                and own.execute_async_v3(buffers.stream)
+            ):
+                raise UserError(f"TensorRT failed to run {path}; delete {plan_path(path)}, or use --target cuda or cpu")
+
+        return infer
+
+    return GpuEngine(f"{_version()} on {find_gpu().name}", card.window, len(card.classes), prepare)
+
+
+def prebuild(path: Path, card: Card) -> str:
+    """Write the engine beside an exported file if that can be done here, and say what happened."""
+    try:
+        if not _is_rtx():  # which alone can build without a GPU
+            find_gpu()
+    except UserError as error:
+        return f"no engine was built, so the device will build its own ({error})"
+    _rebuild(path, card)
+    return f"built {plan_path(path)} with {_version()}; a device that differs will build its own"
+
+
+def plan_path(path: Path) -> Path:
+    return path.with_suffix(".engine")
+
+
+def stored_plan(path: Path) -> bytes | None:
+    """The engine beside `path`, if it is whole and was built from this file, by this version, for this card."""
+    with suppress(FileNotFoundError):
+        seal, _, plan = plan_path(path).read_bytes().partition(b"\n")
+        return plan if seal == _seal(path, plan) else None
+    return None
+
+
+def build_plan(model: bytes, window: int) -> bytes:
+    """Strongly typed, so precision comes from the file alone, in every version."""
+    trt = library()
+    builder = trt.Builder(_logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, _logger())
+    if not parser.parse(model):
+        raise UserError(f"{_version()} cannot read the model: {parser.get_error(0)}; use --target cuda or cpu")
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
+    profile.set_shape("samples", (1, window), (1, window), (LARGEST_BATCH, window))
+    config.add_optimization_profile(profile)
+    if (plan := builder.build_serialized_network(network, config)) is None:
+        raise UserError(f"{_version()} could not build an engine, for the reason above; use --target cuda or cpu")
+    return bytes(plan)
+
+
+def _rebuild(path: Path, card: Card) -> bytes:
+    print(f"Building a TensorRT engine for {path}; this can take a minute", file=sys.stderr)
+    plan = build_plan(path.read_bytes(), card.window)
+    try:
+        write_whole(plan_path(path), _seal(path, plan) + b"\n" + plan)
+    except OSError as error:
+        print(f"The engine cannot be kept ({error.strerror}), so each start will build it", file=sys.stderr)
+    return plan
+
+
+def _seal(path: Path, plan: bytes) -> bytes:
+    made_for = "any card" if _is_rtx() else f"{find_gpu().name} {find_gpu().capability}"  # RTX compiles on loading
+    return f"{_version()}, {made_for}, {hashlib.sha256(path.read_bytes() + plan).hexdigest()}".encode()
+
+
+def _is_rtx() -> bool:
+    return library().__name__ == "tensorrt_rtx"
+
+
+def _version() -> str:
+    return f"TensorRT{'-RTX' * _is_rtx()} {library().__version__}"
+
+
+@cache
+def _logger() -> Any:
+    return library().Logger(library().Logger.ERROR)
