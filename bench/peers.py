@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -192,6 +193,7 @@ def _quantized(stock: onnx.ModelProto, train: Windows) -> Iterator[tuple[str, on
 
 
 def _on_openvino(stock: onnx.ModelProto) -> Iterator[tuple[str, Predict]]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its own silent stand-in
     import openvino
 
     core = openvino.Core()

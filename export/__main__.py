@@ -34,8 +34,8 @@ def export(
     unit: Unit = None,
 ) -> None:
     """Turn a run into one verified ONNX file, training it first if there is none."""
-    from export.deliver import Order, deliver
-    from export.verify import Budget
+    from export.deliver import deliver
+    from export.order import Order
     from train.recipes import chosen_models
     from train.runs import obtain, recall
     from train.sources import Source
@@ -48,7 +48,9 @@ def export(
     order = Order(
         target=target,
         precision="int8" if int8 else "float16" if fp16 else "float32",
-        budget=Budget(max_loss, max_size, max_latency),
+        max_loss=max_loss,
+        max_kb=max_size,
+        max_latency_us=max_latency,
         compress=compress or max_size is not None or max_latency is not None,
         false_alarms=false_alarms,
         out=out,

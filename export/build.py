@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import msgspec
 import onnx
 
+from export.calibration import calibrate
 from export.heads import head_probabilities
 from export.known_answers import TOLERANCES, known_answers
 from export.layers import Layers
 from export.networks import classifier, embedding
-from export.precision import Range, best_range
 from firmware_bridge.recording import Floats
 from runtime import Model
 from runtime.card import METADATA_KEY, Card
-from runtime.engines.cpu import CpuEngine, open_session
+from runtime.engines.cpu import CpuEngine
 from train.appraisal import FALSE_ALARMS_A_DAY, appraise
 from train.dataset import Windows
 from train.fitted import Fitted
@@ -23,7 +23,6 @@ from train.mixture import mixture_probabilities
 from train.splits import Split
 
 TARGETS = ("cpu", "cuda", "tensorrt", "c")
-CALIBRATION_WINDOWS = 256
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,10 @@ def build(
 
 def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
     """The graph, and the precision of each of its layers."""
-    ranges = _calibrate(fitted, train) if fitted.is_network and precision == "int8" else {}
+    calibration = calibrate(fitted, train, target) if fitted.is_network and precision == "int8" else None
     if fitted.is_network and fitted.head and precision != "float32":
-        fitted = _refit_forest(fitted, Layers(fitted.card.window, target, precision, ranges), train)
-    g, columns = Layers(fitted.card.window, target, precision, ranges), None
+        fitted = _refit_forest(fitted, Layers(fitted.card.window, target, precision, calibration), train)
+    g, columns = Layers(fitted.card.window, target, precision, calibration), None
     if fitted.is_network:
         x, columns = embedding(g, fitted.weights)
     else:
@@ -76,14 +75,6 @@ def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     onnx.helper.set_model_props(graph, {METADATA_KEY: msgspec.json.encode(card).decode()})
     graph.doc_string = card.describe()
     return graph.SerializeToString()
-
-
-def _calibrate(fitted: Fitted, train: Windows) -> dict[str, Range]:
-    g = Layers(fitted.card.window, "cpu", "float32")
-    embedding(g, fitted.weights)
-    session = open_session(g.finish(g.inputs).SerializeToString())
-    activations = session.run(None, {"samples": train.at_most(CALIBRATION_WINDOWS).samples()})
-    return {name: best_range(values) for name, values in zip(g.inputs, activations, strict=True)}
 
 
 def _refit_forest(fitted: Fitted, g: Layers, train: Windows) -> Fitted:

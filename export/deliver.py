@@ -1,45 +1,26 @@
 """Build, verify, write and report: what `python -m export` does with a run."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
 
 from export import verify
-from export.build import TARGETS, Built, build
+from export.build import Built, build
+from export.order import Order
+from export.search import search
 from firmware_bridge.errors import UserError
-from runtime.engines import GPU_TARGETS
 from runtime.engines.cpu import open_session, session_options
 from runtime.hardware import processor
 from runtime.model import MODELS
 from runtime.storage import write_whole
 from runtime.timing import measure
-from train.appraisal import FALSE_ALARMS_A_DAY
 from train.fitted import Fitted
 from train.splits import Split
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
 SHORT_NAMES = {"float16": "fp16", "float32": "float"}
-
-
-@dataclass(frozen=True)
-class Order:
-    target: str = "cpu"
-    precision: str = "float32"
-    budget: verify.Budget = verify.Budget()  # noqa: RUF009  (it is immutable)
-    compress: bool = False
-    false_alarms: float = FALSE_ALARMS_A_DAY
-    out: Path | None = None
-
-    def __post_init__(self) -> None:
-        if self.target not in TARGETS:
-            raise UserError(f"no target {self.target!r}; choose from {', '.join(TARGETS)}")
-        if self.precision == "float16" and self.target not in GPU_TARGETS:
-            raise UserError("--fp16 only pays on a GPU; add --target cuda or tensorrt, or use --int8")
-        if self.out and self.out.suffix != ".onnx":
-            raise UserError(f"--out is {self.out}; name a file that ends in .onnx")
 
 
 def deliver(fitted: Fitted, split: Split, order: Order) -> Path:
@@ -48,15 +29,13 @@ def deliver(fitted: Fitted, split: Split, order: Order) -> Path:
     before = fitted.predict(validation)
     beside: dict[Path, bytes] = {}
     if order.compress:
-        from export.search import search
-
         built, beside[path.with_suffix(".png")] = search(fitted, split, order, validation, before)
     else:
         built = build(fitted, split, order.target, order.precision, order.false_alarms)
     check = verify.compare(validation, before, built.predict(validation))
-    if check.loss - check.noise > order.budget.points:
+    if check.loss - check.noise > order.max_loss:
         raise UserError(
-            f"nothing was written: validation accuracy is {check}, past the budget of {order.budget.points:g}; "
+            f"nothing was written: validation accuracy is {check}, past the budget of {order.max_loss:g}; "
             "export in float, or raise --max-loss"
         )
     notes = []

@@ -1,13 +1,13 @@
 """Each kind of layer as ONNX nodes, for any target and precision. Sequences are [batch, steps, features]."""
 
-from collections.abc import Mapping
+import math
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from export import folds
-from export.precision import Range, quantize_weights
+from export.precision import Calibration, quantize_weights
 from runtime.engines import GPU_TARGETS
 from train.geometry import HEAD_WIDTH
 from train.graph import Graph, Value
@@ -16,19 +16,20 @@ FILTER_BLOCK = 16  # ONNX Runtime's quickest integer convolution wants filters i
 
 
 class Layers(Graph):
-    def __init__(self, window: int, target: str, precision: str, ranges: Mapping[str, Range] | None = None) -> None:
+    def __init__(self, window: int, target: str, precision: str, calibration: Calibration | None = None) -> None:
         super().__init__(window, on_gpu=target in GPU_TARGETS)
         self.target, self.precision = target, precision
         self.inputs: dict[str, Value] = {}  # of each layer that INT8 quantizes, for calibration
         self.precisions: dict[str, str] = {}  # by layer, for the card
-        self._ranges = ranges or {}
+        self._ranges, self._forgotten_steps = calibration or Calibration({})
         self._real = np.float16 if precision == "float16" else np.float32
         self._float_name = np.dtype(self._real).name
-        self._ort_integers = precision == "int8" and target == "cpu"
+        self._integers = precision == "int8" and not self.on_gpu  # a GPU's compiler wants Q/DQ pairs instead
+        self._ort_integers = self._integers and target == "cpu"  # ONNX Runtime's own, quicker operators
 
     def table(self, array: NDArray, name: str) -> Value:
         """An INT8 file stores its large float tables in 16 bits. They are widened once, on loading."""
-        if self.precision != "int8" or self.target == "tensorrt":
+        if not self._ort_integers:
             return self.constant(array)
         self.precisions[name] = "float32, stored as int16"
         scale = (np.abs(array).max() or 1) / 32767
@@ -50,7 +51,7 @@ class Layers(Graph):
         """Each of `layers` applied to `x`, or with `rectify` to its positive part."""
         op, outputs = self.op, []
         # Quantizing a rectified input clips it at 0 anyway.
-        x = self._input(name, op.Relu(x) if rectify and not self._ort_integers else x)
+        x = self._input(name, op.Relu(x) if rectify and not self._integers else x)
         for matrix, bias in layers:
             if self._ort_integers:
                 scale, zero = self._unsigned(name)
@@ -60,6 +61,10 @@ class Layers(Graph):
                     x, self.constant(integers, np.int8), scale, self.constant(scales), zero, None, fused
                 )
                 outputs.append(y if fused else op.Add(y, self._bias(bias)))
+            elif self._integers:
+                (scale, zero), (integers, scales) = self._ranges[name].unsigned(), quantize_weights(matrix, 1)
+                y = op.MatMulInteger(x, self.constant(integers, np.int8), self.constant(zero, np.uint8))
+                outputs.append(op.Add(op.Mul(op.Cast(y, to=1), self.constant(scale * scales)), self._bias(bias)))
             else:
                 outputs.append(op.Add(op.MatMul(x, self._weights(matrix, 1)), self._bias(bias)))
         return outputs
@@ -67,30 +72,34 @@ class Layers(Graph):
     def convolve(self, x: Value, kernel: NDArray, bias: NDArray, pad: int, pool: int) -> tuple[Value, int]:
         """Convolution, ReLU and pooling. Returns the channels too, as blank ones may have been added."""
         op, pooling = self.op, {"kernel_shape": [pool], "strides": [pool]}
-        if not self._ort_integers:
+        if self._ort_integers:
+            # A pruned convolution would leave most lanes blank, so they work on neighbouring steps.
+            together = 1 if pad else math.gcd(max(FILTER_BLOCK // len(kernel), 1), pool)
+            blanks = -len(kernel) % (FILTER_BLOCK // together)
+            kernel, bias = np.pad(kernel, ((0, blanks), (0, 0), (0, 0))), np.pad(bias, (0, blanks))
+            arguments = self._integer_convolution(
+                self._input("convolution", x), *folds.fold_steps(kernel, bias, together)
+            )
+            y = self.ort.QLinearConv(*arguments, pads=[pad, pad], strides=[together], channels_last=1)
+            y = self.ort.NhwcMaxPool(op.Reshape(y, [0, -1, len(kernel)]) if together > 1 else y, **pooling)
+            return op.DequantizeLinear(y, *self._unsigned("pooled")), len(kernel)
+        if self._integers:
+            x = op.Transpose(self._input("convolution", x), perm=[0, 2, 1])
+            y = op.QLinearConv(*self._integer_convolution(x, kernel, bias), pads=[pad, pad])
+            y = op.MaxPool(op.DequantizeLinear(y, *self._unsigned("pooled")), **pooling)
+        else:
             x = self._input("convolution", op.Transpose(x, perm=[0, 2, 1]))
             y = op.Conv(x, self._weights(kernel, 0), self.constant(bias, self._real), pads=[pad, pad])
-            self.inputs["pooled"] = y = op.Relu(op.MaxPool(y, **pooling))
-            return op.Transpose(y, perm=[0, 2, 1]), len(kernel)
-        blanks = -len(kernel) % FILTER_BLOCK
-        integers, scales = quantize_weights(np.pad(kernel, ((0, blanks), (0, 0), (0, 0))), 0)
-        integer_bias = np.round(np.pad(bias, (0, blanks)) / scales / self._ranges["convolution"].unsigned()[0])
-        y = self.ort.QLinearConv(
-            self._input("convolution", x),
-            *self._unsigned("convolution"),
-            self.constant(integers, np.int8),
-            self.constant(scales),
-            self.constant(0, np.int8),
-            *self._unsigned("pooled"),
-            self.constant(integer_bias, np.int32),
-            pads=[pad, pad],
-            channels_last=1,
-        )
-        return op.DequantizeLinear(self.ort.NhwcMaxPool(y, **pooling), *self._unsigned("pooled")), len(integers)
+            y = self.inputs["pooled"] = op.Relu(op.MaxPool(y, **pooling))
+        return op.Transpose(y, perm=[0, 2, 1]), len(kernel)
 
     def lstm(self, x: Value, gates: folds.Lstm) -> tuple[Value, int]:
         """The last hidden state and its units, as blank ones may have been added."""
-        op, x = self.op, self.op.Transpose(x, perm=[1, 0, 2])
+        op = self.op
+        if self._forgotten_steps:
+            x = self.columns(x, self._forgotten_steps, self.window)
+            self.precisions[f"the LSTM's {self._forgotten_steps} oldest steps"] = "left out, as it forgets them"
+        x = op.Transpose(x, perm=[1, 0, 2])
         self.inputs["lstm"] = x
         self.precisions["lstm"] = "int8" if self._ort_integers else self._float_name
         gates = folds.pin_ranges(gates) if self._ort_integers else gates
@@ -138,11 +147,18 @@ class Layers(Graph):
         self.precisions["classifier"] = "float32"
         return self.op.Softmax(self.op.Gemm(x, *map(self.constant, layer)))
 
+    def _integer_convolution(self, x: Value, kernel: NDArray, bias: NDArray) -> list[Value]:
+        """QLinearConv's arguments. Its output's range starts at 0, which is the ReLU."""
+        integers, scales = quantize_weights(kernel, 0)
+        weights = self.constant(integers, np.int8), self.constant(scales), self.constant(np.zeros(len(scales)), np.int8)
+        integer_bias = self.constant(np.round(bias / scales / self._ranges["convolution"].unsigned()[0]), np.int32)
+        return [x, *self._unsigned("convolution"), *weights, *self._unsigned("pooled"), integer_bias]
+
     def _input(self, name: str, x: Value) -> Value:
         self.inputs[name], self.precisions[name] = x, self.precision
         if self.precision != "int8":
             return x
-        if self._ort_integers:
+        if self._integers:
             return self.op.QuantizeLinear(x, *self._unsigned(name))
         scaling = self.constant(self._ranges[name].signed()), self.constant(0, np.int8)
         return self.op.DequantizeLinear(self.op.QuantizeLinear(x, *scaling), *scaling)

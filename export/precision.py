@@ -24,6 +24,13 @@ class Range(NamedTuple):
         return max(self.high, -self.low, 1e-12) / 127
 
 
+class Calibration(NamedTuple):
+    """What INT8 learns from training windows."""
+
+    ranges: dict[str, Range]  # of each quantized layer's input
+    forgotten_steps: int = 0  # an LSTM's oldest, which move its answers far less than rounding does
+
+
 def best_range(activations: NDArray) -> Range:
     """The range with the least squared error, which clips rare spikes when that pays. It always holds 0."""
     values = activations.ravel()

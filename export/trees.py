@@ -59,10 +59,11 @@ def tree_probabilities(g: Layers, features: Value, trees: Trees) -> Value:
     g.precisions["tree thresholds"] = g.precisions["tree leaves"] = "float32"
     if g.precision == "int8":
         trees, g.precisions["tree leaves"] = round_leaves(trees), "8-bit values, shared between leaves"
-    sums = (_as_tensors if g.on_gpu else _as_ensemble)(g, features, trees)
-    if trees.base is None:
-        return g.op.Min(sums, 1.0)  # a hundred hundredths can come to a little more
-    return g.op.Softmax(g.op.Add(sums, g.constant(trees.base)))
+    write = _as_tensors if g.on_gpu else _as_ensemble
+    if trees.base is not None:
+        return g.op.Softmax(g.op.Add(write(g, features, trees), g.constant(trees.base)))
+    # Whole multiples of 2 ** -24 add exactly in any order, so no sum passes 1 and every engine sees the same ties.
+    return write(g, features, replace(trees, scores=np.floor(np.maximum(trees.scores, 0) * 2**24) / 2**24))
 
 
 def _as_ensemble(g: Layers, features: Value, trees: Trees) -> Value:

@@ -39,9 +39,3 @@ def compare(windows: Windows, before: NDArray, after: NDArray) -> Comparison:
     error = np.sqrt(np.sum(np.bincount(draw, losses - losses.mean()) ** 2)) / len(windows)
     agreement = 100 * np.mean(labels[0] == labels[1])
     return Comparison(len(windows), *map(float, (right_before.mean(), right_after.mean(), agreement, 2 * error)))
-
-
-class Budget(NamedTuple):
-    points: float = 1.0
-    kilobytes: float | None = None
-    latency_us: float | None = None

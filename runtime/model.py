@@ -1,7 +1,7 @@
 """A model file, opened and checked."""
 
-import math
 import threading
+from math import isfinite
 from pathlib import Path
 
 import numpy as np
@@ -30,15 +30,11 @@ class Model:
         if batch.ndim != 2 or batch.shape[1] != self.window:
             raise UserError(f"{self.name} takes windows of shape [n, {self.window}], not {list(batch.shape)}")
         step = self.engine.largest_batch
-        if 0 < len(batch) <= step:
-            return self._run(batch)
-        answers = np.empty((len(batch), len(self.classes)), np.float32)
-        for start in range(0, len(batch), step):
-            answers[start : start + step] = self._run(batch[start : start + step])
-        return answers
-
-    def _run(self, batch: Floats) -> Floats:
-        if not math.isfinite(np.vdot(batch, batch)):  # the quickest pass over the samples that finds one
+        if len(batch) > step:
+            return np.concatenate([self.predict(batch[start : start + step]) for start in range(0, len(batch), step)])
+        if not len(batch):
+            return np.empty((0, len(self.classes)), np.float32)
+        if not isfinite(np.vdot(batch, batch)):  # the quickest pass over the samples that finds one
             raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
         with self._lock:
             return self.engine.run(batch)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from train.graph import Graph, Value
-from train.median import median_by_counting, median_by_selection
+from train.median import median
 from train.spectrum import power_spectrum
 
 NAMES = (
@@ -35,9 +35,7 @@ def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
     squares = op.Mul(z, z)
     skewness = op.ReduceMean(op.Mul(squares, z), [1])
     kurtosis = op.Sub(op.ReduceMean(op.Mul(squares, squares), [1]), 3.0)
-    maximum = op.ReduceMax(x, [1])
-    median = median_by_counting(g, x, raised, op.Sub(maximum, minimum)) if g.on_gpu else median_by_selection(g, x)
-    in_time = [mean, deviation, minimum, maximum, median, skewness, kurtosis]
+    in_time = [mean, deviation, minimum, op.ReduceMax(x, [1]), median(g, mean, deviation, z), skewness, kurtosis]
     return dict(zip(NAMES, in_time + _spectral(g, centred, mean, rate_hz), strict=True))
 
 

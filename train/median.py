@@ -1,41 +1,47 @@
-"""The median of each window as a graph, in the form that suits a CPU and in the one that suits a GPU."""
+"""The median of each window, as a graph."""
 
 import numpy as np
 
 from train.graph import Graph, Value
 
-BASE, DIGITS = 16, 6  # 24 bits, as many as a float32 has
-LARGEST = float(np.finfo(np.float32).max)
+UNIT = 2.0**-64  # clipping to this is a sign that sums exactly, at a fifth of the cost of Sign
 
 
-def median_by_selection(g: Graph, x: Value) -> Value:
-    upper_half, _ = g.op.TopK(x, [g.window // 2 + 1], sorted=0, _outputs=2)
-    middle, _ = g.op.TopK(upper_half, [2 - g.window % 2], largest=0, _outputs=2)
-    return g.op.ReduceMean(middle, [1])
+def median(g: Graph, mean: Value, deviation: Value, z: Value) -> Value:
+    """`z` is the standardised window.
 
-
-def median_by_counting(g: Graph, x: Value, raised: Value, span: Value) -> Value:
-    """Finds where the median lies in the window's span, a digit at a time. `raised` is x less its minimum.
-
-    On a GPU, TopK sorts the windows one after another, and TensorRT's stops at 3840 values.
+    TopK is quick only on short windows: a CPU mispredicts its branches, a GPU sorts window after window, and
+    TensorRT stops at 3840 values.
     """
-    op, half = g.op, g.window // 2
+    if g.window <= (256 if g.on_gpu else 2048):
+        upper_half, _ = g.op.TopK(g.samples, [g.window // 2 + 1], _outputs=2)
+        return g.op.ReduceMean(g.columns(upper_half, (g.window - 1) // 2, g.window), [1])
+    base, digits = (16, 4) if g.on_gpu else (2, 14)  # a GPU pays for each step, and a CPU for each comparison
+    return _nearest_middle(g, g.op.Add(mean, g.op.Mul(deviation, _balance_point(g, z, base, digits))))
 
-    def more_than(least: int, mask: Value) -> Value:
-        """1 where more than `least` are true, and otherwise 0."""
-        count = op.ReduceSum(op.Cast(mask, to=1), [-1], keepdims=0)
-        return op.HardSigmoid(count, alpha=1.0, beta=-float(least))
 
-    def least_of(mask: Value) -> Value:
-        return op.ReduceMin(op.Where(g.reshape(mask, g.window), x, LARGEST), [1])
+def _balance_point(g: Graph, z: Value, base: int, digits: int) -> Value:
+    """Where as many samples lie above as below, to within base ** -digits. A median is within 1 of the mean."""
+    op, point = g.op, g.constant([[0]])
 
-    place = g.reshape(op.Div(raised, op.Max(span, 1e-30)), 1, g.window)
-    for step in BASE ** -np.arange(1.0, DIGITS + 1):
-        passed = more_than(half, op.GreaterOrEqual(place, g.constant(step * np.arange(1, BASE)[:, None])))
-        place = op.Sub(place, g.reshape(op.MatMul(passed, g.constant(np.full((BASE - 1, 1), step))), 1, 1))
-    lower = least_of(op.GreaterOrEqual(place, 0.0))
-    if g.window % 2:
-        return lower
-    above = op.Greater(g.reshape(x, 1, g.window), g.reshape(lower, 1, 1))
-    upper = op.Where(op.Greater(more_than(half - 1, above), 0.0), least_of(above), lower)  # or else the middles tie
-    return op.Mul(op.Add(lower, upper), 0.5)
+    def balance(differences: Value) -> Value:
+        return op.Sign(op.ReduceSum(op.Clip(differences, -UNIT, UNIT), [-1], keepdims=int(base == 2)))
+
+    for step in base ** -np.arange(1.0, digits + 1):
+        if base == 2:
+            leaning = balance(op.Sub(z, point))
+        else:
+            pivots = op.Add(g.reshape(point, 1, 1), g.constant(step * np.arange(2 - base, base, 2)[:, None]))
+            leaning = balance(op.Sub(g.reshape(z, 1, g.window), pivots))
+        point = op.Gemm(leaning, g.constant(np.ones((base - 1, 1))), point, alpha=float(step))
+    return point
+
+
+def _nearest_middle(g: Graph, near: Value) -> Value:
+    """The sample just above `near`, or just below, or their mean: whichever the count says is the middle."""
+    op = g.op
+    closeness = op.Reciprocal(op.Sub(g.samples, near))
+    above, below = (op.Reciprocal(reduce(closeness, [1])) for reduce in (op.ReduceMax, op.ReduceMin))
+    count = op.ReduceSum(op.Cast(op.GreaterOrEqual(g.samples, near), to=1), [1])
+    share = op.HardSigmoid(count, alpha=1.0, beta=0.5 - g.window / 2)
+    return op.Add(near, op.Add(op.Mul(above, share), op.Mul(below, op.Sub(1.0, share))))

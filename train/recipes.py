@@ -98,7 +98,7 @@ def fit(
 ) -> Fitted:
     fitted = Fitted(describe(model, train, seed), {})
     if model == "edge":
-        return with_boosted_trees(fitted, train)
+        return with_boosted_trees(fitted, overlapped(train))
     if model == "baseline":
         return with_mixture(fitted, train, validation)
     if model not in ("rf", "svm"):
@@ -123,9 +123,9 @@ def with_svm(fitted: Fitted, train: Windows, validation: Windows, standardise: b
 
 
 def with_boosted_trees(
-    fitted: Fitted, train: Windows, rounds: int = heads.ROUNDS, leaves: int = heads.LEAVES
+    fitted: Fitted, windows: Windows, rounds: int = heads.ROUNDS, leaves: int = heads.LEAVES
 ) -> Fitted:
-    seed, windows = fitted.card.trained_on.seed, overlapped(train)
+    seed = fitted.card.trained_on.seed
     features = windows.map(drifting(fitted.embedder(), windows, seed))
     return replace(fitted, head=heads.fit_head(heads.boosted_trees(seed, rounds, leaves), features, windows.labels))
 

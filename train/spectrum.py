@@ -71,10 +71,10 @@ def _multiply(g: Graph, z: Value, table: NDArray) -> Value:
 
 
 def _factors(length: int) -> tuple[int, int, int]:
-    """The three factors with the least arithmetic. Products on fewer than 16 columns waste the vector lanes."""
+    """The three factors that run quickest, by measured weights. Narrow products waste the vector lanes."""
     divisors = [n for n in range(1, length + 1) if length % n == 0]
     triples = [(a, b, length // a // b) for a in divisors for b in divisors if length // a % b == 0]
-    return min(triples, key=lambda n: n[0] + 2 * n[1] * max(16 / n[2], 1) + 2 * n[2] + length * (n[0] < 3))
+    return min(triples, key=lambda n: n[0] + 3 * n[1] * max(24 / n[2], 1) + 1.5 * n[2] + length * (n[0] < 3))
 
 
 def _roots(powers: NDArray, order: int) -> NDArray:

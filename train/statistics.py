@@ -24,12 +24,11 @@ TINY = 1e-18
 def statistics(g: Graph) -> dict[str, Value]:
     """Named groups of columns. Those that go unused cost nothing."""
     op, lengths = g.op, scale_lengths(g.window)
-    scales, found = {lengths[0]: _last(g, g.samples, g.window, lengths[0])}, {}
+    level = op.ReduceMean(g.samples, [1])
+    scales, found = {lengths[0]: _last(g, g.samples, g.window, lengths[0])}, {"level": level}
     for scale, length in enumerate(lengths[1:], 1):
         x, steps = _each_block(g, scales[length * POOL], length, [MEAN, JITTER])
         scales[length] = x
-        if scale == 1:
-            level = found["level"] = op.ReduceMean(x, [1])
         centred = op.Sub(x, level)
         found[f"variance {scale}"] = op.ReduceMean(op.Mul(centred, centred), [1])
         found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from firmware_bridge.recording import Floats
 from runtime.card import Card
 
-SAMPLES_A_CALL = 1 << 17  # larger batches fall out of the cache and get slower
+SAMPLES_A_CALL = 1 << 18  # larger batches fall out of the cache and get slower
 
 
 def session_options(threads: int = 1) -> ort.SessionOptions:

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-gpu demo-model
+
+demo: .venv/train
+	mkdir -p demo
+	cd demo && $(BIN)/python -m export --int8 --data simulated && $(BIN)/powerrt --demo --model models/edge.int8.onnx
+
+test: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Run it in an environment that has the GPU packages; see docs/gpu.md.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu tests/export/test_gpu.py
+
+demo-model: .venv/train
+	mkdir -p demo
+	cd demo && $(BIN)/python -m export --int8 --data simulated --out ../runtime/demo.onnx
+
+.venv/train .venv/dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) ".[$(@F)]"
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry 2>/dev/null
+	touch .venv/train $@

@@ -1,0 +1,100 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from export import deliver, verify
+from export.order import Order
+from firmware_bridge.errors import UserError
+from runtime import load
+from runtime.storage import write_whole
+from tests.support import dataset, noise, own_recordings, refusal, run, small_run
+from train.dataset import cut
+
+
+def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder):
+    own_recordings(folder / "private-place")
+    assert "which classes are hostile" in refusal("train", "--data", "private-place")
+    trained = run(
+        "train", "--data", "private-place", "--hostile", "flood", "--model", "rf", "--window", "3000", "--seed", "7"
+    )
+    (name,) = re.findall(r"runs/\S+", trained.stderr)
+    done = run("export", "--model", "rf", "--int8")
+    assert f"Taking the run {name}" in done.stderr
+    for part in (
+        "% before",
+        "% after",
+        "agreement",
+        " kB",
+        " µs",
+        "float32: features, tree thresholds",
+        "stored as int16",
+    ):
+        assert part in done.stdout
+    model = load("models/rf.int8.onnx")
+    assert (model.classes, model.window, model.rate_hz, model.unit) == (["flood", "idle"], 3000, 5000, "W")
+    assert (model.card.hostile, model.card.trained_on.seed) == (("flood",), 7)
+    assert str(folder).encode() not in (folder / "models/rf.int8.onnx").read_bytes()
+
+    (folder / "private-place/idle/0.pwr").unlink()
+    assert "Training rf" in run("export", "--model", "rf").stderr
+    (folder / "private-place/idle").rename(folder / "private-place/scan")
+    assert "say again which are --hostile" in refusal("export", "--model", "rf")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "resnet"], "no model 'resnet'"),
+        (["--target", "tpu"], "no target 'tpu'"),
+        (["--fp16"], "only pays on a GPU"),
+        (["--data", "nowhere"], "there is no"),
+        (["--window", "soon"], "--window"),
+    ],
+)
+def test_mistakes_get_one_line(folder, options, message):
+    assert message in refusal("export", *options)
+    assert not list(folder.iterdir())
+
+
+def test_nothing_is_written_when_accuracy_is_lost(folder, monkeypatch):
+    monkeypatch.setattr("export.trees.round_leaves", lambda trees: replace(trees, scores=trees.scores[:, ::-1]))
+    with pytest.raises(UserError, match=r"nothing was written.*past the budget of 1"):
+        deliver.deliver(*small_run("rf", 300), Order(precision="int8"))
+    assert not list(folder.iterdir())
+
+
+def test_overlapping_windows_that_err_together_count_as_one():
+    data = dataset(noise("a", "good", 5000), noise("b", "bad", 10))
+    windows = cut(data, data.spans(), 100, hop=1)
+    right = np.eye(2)[windows.labels]
+    together, scattered = right.copy(), right.copy()
+    together[:100], scattered[::49] = [1, 0], [1, 0]
+    assert verify.compare(windows, right, together).noise > verify.compare(windows, right, together).loss > 2
+    assert verify.compare(windows, right, scattered).noise < 0.5
+
+
+def test_a_search_writes_the_best_file_that_fits_or_nothing(folder, capsys):
+    fitted, split = small_run("svm", 300)
+    path = deliver.deliver(fitted, split, Order(precision="int8", compress=True, max_loss=30, max_kb=12))
+    table = capsys.readouterr().out
+    fitting = [float(found) for found in re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +(?:fits|chosen)", table)]
+    assert float(re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +chosen", table)[0]) == max(fitting)
+    assert path.stat().st_size <= 12_000 and load(path).card.compression
+    assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(UserError, match="no version fits"):
+        deliver.deliver(fitted, split, Order(compress=True, max_kb=0.1, out=folder / "none" / "tiny.onnx"))
+    assert not (folder / "none").exists()
+
+
+def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
+    write_whole(folder / "model.onnx", b"old")
+
+    def full_disk(_):
+        raise OSError("no space")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        write_whole(folder / "model.onnx", b"new")
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"model.onnx": b"old"}

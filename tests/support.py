@@ -1,0 +1,100 @@
+"""Small real data and models, made once a process, and commands run as users run them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from export.build import build
+from firmware_bridge.files import write_recording
+from firmware_bridge.recording import Recording
+from firmware_bridge.simulator import simulate
+from train.dataset import Dataset
+from train.recipes import fit, prepare
+from train.sources import simulated
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+POWERRT = [sys.executable, "-c", "from runtime.cli import main; main()"]
+
+
+@cache
+def small_data(classes=4):
+    data = simulated.load(recordings=4)
+    kept = [index for index, each in enumerate(data.recordings) if each.labels[0][1] in data.classes[-classes:]]
+    return replace(
+        data,
+        recordings=tuple(data.recordings[index] for index in kept),
+        devices=tuple(data.devices[index] for index in kept),
+        classes=data.classes[-classes:],
+    )
+
+
+@cache
+def small_run(model, window=7500, classes=4):
+    split = prepare(model, small_data(classes), window)
+    split = type(split)(*(part.at_most(160) for part in split))
+    return fit(model, split.train, split.validation, seed=1, epochs=2), split
+
+
+@cache
+def small_export(model, precision="float32", target="cpu", window=7500, classes=4):
+    return build(*small_run(model, window, classes), target, precision)
+
+
+def saved(built, path):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(built.content)
+    return path
+
+
+def noise(name, label, size=3000, level=1.0, rate_hz=100.0, unit="W", **fields):
+    samples = np.random.default_rng(list(name.encode())).normal(level, 0.05, size).astype(np.float32)
+    return Recording(name, samples, rate_hz, unit, labels=((0, label),), **fields)
+
+
+def dataset(*recordings, hostile=("bad",), devices=None, **fields):
+    classes = tuple(sorted({label for each in recordings for _, label in each.labels}))
+    return Dataset("made up", recordings, devices or (("one",),) * len(recordings), classes, hostile, **fields)
+
+
+def own_recordings(root, count=5):
+    """A user's folder. The samples come from the simulator, but are not marked so."""
+    for state in ("idle", "flood"):
+        for seed in range(count):
+            recording = replace(simulate("router", state, 6, seed), labels=(), simulated=False)
+            write_recording(recording, root / state, str(seed))
+    return root
+
+
+def run(*command, status=0, **options):
+    """`command` starts with powerrt, or with a package for python -m."""
+    start = POWERRT if command[0] == "powerrt" else [sys.executable, "-m", command[0]]
+    done = subprocess.run([*start, *map(str, command[1:])], capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def refusal(*command):
+    """The one line that a mistake gets."""
+    done = run(*command, status=2)
+    assert not done.stdout
+    assert "Traceback" not in done.stderr
+    (line,) = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
+    assert done.stderr.endswith(line + "\n")
+    return line
+
+
+def events(text, kind=None):
+    return [event for event in map(json.loads, text.splitlines()) if kind in (None, event["event"])]
+
+
+def needs(*tools):
+    missing = [tool for tool in tools if not shutil.which(tool)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
