@@ -125,8 +125,11 @@ def stock_head(fitted: Fitted, providers: list[str]) -> Predict:
     assert fitted.head
     if fitted.card.model != "svm":
         return on_onnx_runtime(fitted.head, providers)
-    labels, one_hot = on_onnx_runtime(fitted.head, providers, output=0), np.eye(len(fitted.card.classes))
-    return lambda features: one_hot[labels(features)]
+    labels, one_hot = (
+        on_onnx_runtime(fitted.head, providers, output=0),
+        np.eye(len(fitted.card.classes), dtype=np.float32),
+    )
+    return lambda features: one_hot[labels(features).astype(int)]
 
 
 def stock_onnx(module: torch.nn.Module, window: int) -> onnx.ModelProto:

@@ -66,7 +66,7 @@ def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[o
     else:
         probabilities, g.precisions["mixture"] = mixture_probabilities(g, x, fitted.weights), "float32"
     graph = g.finish({"probabilities": probabilities})
-    shape = ["batch", len(fitted.card.classes)]
+    shape: list[str | int] = ["batch", len(fitted.card.classes)]
     graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
     return graph, g.precisions
 

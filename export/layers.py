@@ -62,9 +62,9 @@ class Layers(Graph):
                 )
                 outputs.append(y if fused else op.Add(y, self._bias(bias)))
             elif self._integers:
-                (scale, zero), (integers, scales) = self._ranges[name].unsigned(), quantize_weights(matrix, 1)
-                y = op.MatMulInteger(x, self.constant(integers, np.int8), self.constant(zero, np.uint8))
-                outputs.append(op.Add(op.Mul(op.Cast(y, to=1), self.constant(scale * scales)), self._bias(bias)))
+                (step, offset), (integers, scales) = self._ranges[name].unsigned(), quantize_weights(matrix, 1)
+                y = op.MatMulInteger(x, self.constant(integers, np.int8), self.constant(offset, np.uint8))
+                outputs.append(op.Add(op.Mul(op.Cast(y, to=1), self.constant(step * scales)), self._bias(bias)))
             else:
                 outputs.append(op.Add(op.MatMul(x, self._weights(matrix, 1)), self._bias(bias)))
         return outputs

@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
 
 
 def search(fitted: Fitted, split: Split, order: Order, validation: Windows, before: Floats) -> tuple[Built, bytes]:
-    """The winner, and a plot of the trade-off. With a limit on size or latency the most accurate wins; else the smallest."""
+    """The winner and a plot. Under a limit on size or latency the most accurate wins, and otherwise the smallest."""
     makers = [lambda: fitted, *smaller_versions(fitted, split)]
     files = [
         build(make(), split, order.target, order.precision, order.false_alarms) for make in track(makers, "Shrinking")

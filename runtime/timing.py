@@ -64,9 +64,9 @@ def race(runners: Mapping[Key, Predict], windows: Floats, batch: int, seconds: f
     count = max(1, len(windows) // batch)
     batches = np.resize(windows, (count, batch, windows.shape[1]))
     timers = {key: Timer() for key in runners}
-    for _ in range(ROUNDS):
+    for lap in range(ROUNDS):
         for key, predict in runners.items():
-            for turn in range(WARM_UP_CALLS):
+            for turn in range(1 if lap else WARM_UP_CALLS):
                 predict(batches[turn % count])
             deadline = time.perf_counter() + seconds / ROUNDS
             while True:

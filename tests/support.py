@@ -22,6 +22,9 @@ from train.sources import simulated
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 POWERRT = [sys.executable, "-c", "from runtime.cli import main; main()"]
+PREDICT_EACH = """import sys, numpy, runtime
+for name in sys.argv[1:]:
+    numpy.save(name, runtime.load(name + '.onnx', 'cpu').predict(numpy.load('samples.npy')))"""
 
 
 @cache

@@ -14,7 +14,7 @@ LARGEST_EXPONENT = 50.0  # float32 overflows at 88
 
 
 def coupled(g: Graph, margins: Value, classes: int, slope: float) -> Value:
-    """A class's weight is 1 / (1 + the sum of the odds against it). A positive margin favours its pair's first class."""
+    """A class's weight is 1 / (1 + the sum of the odds against it). A positive margin favours the first class."""
     op, pairs = g.op, np.array(list(combinations(range(classes), 2)))
     log_odds_against = op.MatMul(margins, g.constant(slope * np.hstack([-np.eye(len(pairs)), np.eye(len(pairs))])))
     odds = op.Exp(op.Min(log_odds_against, LARGEST_EXPONENT))

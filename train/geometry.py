@@ -14,7 +14,7 @@ def stride(window: int) -> int:
 
 
 def frames(window: int) -> tuple[int, int]:
-    """Steps and samples a step, 75 by 100 in the paper, grow with the square root. The oldest samples may be left over."""
+    """Steps and samples a step, 75 by 100 in the paper, grow with the square root. A few old samples go unused."""
     width = round(100 * math.sqrt(window / PAPER_WINDOW))
     return window // width, width
 

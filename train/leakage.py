@@ -18,8 +18,8 @@ def check_leakage(*parts: Windows) -> None:
                 row = int(np.argmax(sources >= 0))
                 name, original = (later.data.recordings[i].name for i in (later.recordings[row], sources[row]))
                 raise UserError(
-                    f"leakage: {np.sum(sources >= 0)} held-out windows are also in another part of the split; the first, "
-                    f"at sample {later.starts[row]} of {name}, repeats {original}; remove the copy"
+                    f"leakage: {np.sum(sources >= 0)} held-out windows are also in another part of the split; "
+                    f"the first, at sample {later.starts[row]} of {name}, repeats {original}; remove the copy"
                 )
 
 

@@ -12,14 +12,14 @@ from firmware_bridge.recording import Floats
 from train.graph import Graph, Value, graph_function
 from train.statistics import scale_lengths
 
-MOST_PARTS, WINDOWS_A_PART = 64, 10
+MOST_PARTS, WINDOWS_A_PART = 32, 10
 TYPICAL_LOG_ODDS = -5.0  # what the median normal window scores
 
 
 def mixture_features(window: int) -> list[str]:
-    """The level comes first; the others are spreads."""
+    """The level, then spreads at the finer scales. Coarse ones vary too much between normal windows to help."""
     scales = range(1, len(scale_lengths(window)))
-    return ["level", *(f"{name} {scale}" for scale in scales for name in ("variance", "jitter"))]
+    return ["level", *(f"variance {scale}" for scale in scales[:2]), *(f"jitter {scale}" for scale in scales[:3])]
 
 
 def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: int) -> dict[str, NDArray]:
@@ -31,7 +31,7 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
     logs = graph_function(train.shape[1], lambda g: _with_logs(g, g.samples, weights))(train).astype(float)
     centre, scale = logs.mean(axis=0), logs.std(axis=0) + 1e-4 * np.abs(logs).mean(axis=0) + 1e-30
     parts = int(np.clip(seen // WINDOWS_A_PART, 1, MOST_PARTS))
-    mixture = GaussianMixture(parts, reg_covar=max((25 / seen) ** 3, 1e-5), max_iter=30, random_state=seed)
+    mixture = GaussianMixture(parts, reg_covar=np.clip((25 / seen) ** 3, 1e-5, 0.3), max_iter=30, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the threshold is set on whatever it has reached
         mixture.fit((logs - centre) / scale)
@@ -51,7 +51,7 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
 
 def mixture_probabilities(g: Graph, features: Value, weights: Mapping[str, NDArray]) -> Value:
     excess = g.op.Sub(_strangeness(g, features, weights), g.constant(weights["threshold"]))
-    return g.op.Softmax(g.op.Mul(excess, g.constant([0, weights["steepness"]])))
+    return g.op.Softmax(g.op.Mul(excess, g.constant([0, float(weights["steepness"])])))
 
 
 def _strangeness(g: Graph, features: Value, weights: Mapping[str, NDArray]) -> Value:

@@ -54,7 +54,7 @@ def smaller_versions(fitted: Fitted, split: Split) -> list[Callable[[], Fitted]]
     elif model == "svm":
         makers += [partial(prune_svm, fitted, split, name, share) for name in FEATURE_SETS for share in (1, 1 / 3)]
     lessons = cache(lambda: taught(fitted, train))
-    return makers + [lambda name=name: distil(fitted, lessons(), name) for name in STUDENTS]  # type: ignore[misc]
+    return makers + [partial(lambda name: distil(fitted, lessons(), name), name) for name in STUDENTS]
 
 
 def prune_network(fitted: Fitted, split: Split, share: float, forest: tuple[int, int]) -> Fitted:

@@ -16,7 +16,7 @@ TABLES = "Fourier tables"
 
 
 def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
-    """Squared magnitudes [batch, n] of real `x`, and each column's bin. Every bin up to length / 2 comes at least once."""
+    """Squared magnitudes [batch, n] of real `x`, and each column's bin. Some bins come twice, and none is missing."""
     if length <= DIRECT_UP_TO:
         bins = np.arange(length // 2 + 1)
         waves = _roots(np.outer(np.arange(length), bins), length)
@@ -34,7 +34,7 @@ def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
 
 
 def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[list[Value], NDArray]:
-    """Real and imaginary parts, by Cooley-Tukey in three stages. The bins come out shuffled, so they are returned too."""
+    """Real and imaginary parts, by Cooley-Tukey in three stages. They come out shuffled, so bins are given."""
     n1, n2, n3 = _factors(length)
     rows = n1 // 2 + 1 if real else n1  # the others mirror these
     first = _as_real(_roots(np.outer(np.arange(rows), np.arange(n1)), n1))[:, : n1 if real else None]

@@ -40,7 +40,7 @@ def share_temporaries(source: str, graph: onnx.GraphProto) -> tuple[str, int]:
     tensors["samples"] = ("float", [1, graph.input[0].type.tensor_type.shape.dim[1].dim_value])
     slices = _slice_starts(graph)
     home = {name: (name, 0) for name in tensors}  # the tensor whose memory it is, and where in that
-    alive: dict[str, list[int]] = {}
+    alive: dict[str, tuple[int, int]] = {}
     calls = []
     for step, call in enumerate(CALL.finditer(body)):
         arguments = [name for name in call[2].split(", ") if name in tensors]
@@ -53,7 +53,8 @@ def share_temporaries(source: str, graph: onnx.GraphProto) -> tuple[str, int]:
                 continue
         calls.append(call[0])
         for name in arguments:
-            alive.setdefault(home[name][0], [step, step])[1] = step
+            owner = home[name][0]
+            alive[owner] = alive.get(owner, (step, step))[0], step
     alive.pop("samples", None)
     places, pools = _place({name: (tensors[name][0], math.prod(tensors[name][1]), *alive[name]) for name in alive})
 

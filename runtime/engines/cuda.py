@@ -40,6 +40,7 @@ def start(path: Path, card: Card, threads: int) -> GpuEngine:
         options = session_options()
         options.add_free_dimension_override_by_name("batch", batch)
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")  # its integer fusions exist only for CPUs
         settings = {"user_compute_stream": str(buffers.stream), "use_tf32": "0"}
         with _refusing(path):
             session = ort.InferenceSession(
@@ -74,6 +75,6 @@ def _refusing(path: Path) -> Iterator[None]:
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         gpu = find_gpu()
         raise UserError(
-            f"ONNX Runtime cannot run {path} on {gpu.name}, capability {gpu.capability}: {str(error)[-300:]}; check that "
-            "its CUDA and cuDNN are installed and support this card, or use --target cpu"
+            f"ONNX Runtime cannot run {path} on {gpu.name}, capability {gpu.capability}: {str(error)[-300:]}; "
+            "check that its CUDA and cuDNN are installed and support this card, or use --target cpu"
         ) from None

@@ -39,7 +39,8 @@ def test_c_gives_the_files_probabilities(tmp_path, model, precision):
 def test_labels_stay_text_in_the_header(tmp_path):
     labels = ('a"; b', "*/ ??/ \\", "größe\n1", "%s")
     card = msgspec.structs.replace(small_export("cnn").model.card, classes=labels)
-    program = '#include <stdio.h>\nint main(void) { const char *l[] = POWERRT_LABELS; for (int i = 0; i < 4; i++) printf("%s|", l[i]); }'
+    program = """#include <stdio.h>
+    int main(void) { const char *l[] = POWERRT_LABELS; for (int i = 0; i < 4; i++) printf("%s|", l[i]); }"""
     (tmp_path / "labels.c").write_text(header(card) + program)
     subprocess.run(["gcc", "-std=c99", "labels.c"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "a.out"]).decode() == "|".join(labels) + "|"
@@ -95,6 +96,5 @@ def test_the_example_detects_on_an_emulated_cortex_m4(folder, model):
     assert model != "edge" or (verdicts[0][0], verdicts[-1][0]) == ("calm", "alarm")
     assert int(ram) < 95_000  # so the stack never met the data
     flash = subprocess.check_output(["arm-none-eabi-size", "a.out"], text=True).split()[6]
-    print(
-        f"{model}: flash {flash} B, RAM {ram} B, {np.median([int(each[2]) for each in verdicts]):,.0f} instructions a window"
-    )
+    instructions = np.median([int(each[2]) for each in verdicts])
+    print(f"{model}: flash {flash} B, RAM {ram} B, {instructions:,.0f} instructions a window")

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import torch
+from joblib import parallel_config
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
@@ -69,7 +70,8 @@ def run_cell(data: Dataset, cell: Cell) -> Result:
         return Result(
             cell, skipped=f"{parts.test.data.name} has no whole window of {cell.window} samples left to test on"
         )
-    with ONE_AT_A_TIME, threadpool_limits(1):
+    # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
+    with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
         return _score(parts, cell)
 

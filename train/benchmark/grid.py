@@ -22,7 +22,7 @@ CELLS = Path("runs", "cells")
 SEEDS, FOLDS = (42, 43, 44), 5
 QUICK_SEEDS, QUICK_FOLDS, QUICK_EPOCHS, QUICK_WINDOWS = (42, 43), 2, 2, 300
 
-# Milliseconds for one 7500-sample window, an epoch of it for a network, on a desktop core. Only the estimate uses these.
+# For the estimate only: milliseconds of a core for each 7500-sample window, an epoch or a whole fit.
 EPOCH_MS = {"cnn": 0.25, "cnn_rf": 0.35, "lstm": 1.2, "cnn_lstm": 0.7, "transformer": 8.0, "cnn_transformer": 3.5}
 FIT_MS = 4.0
 
@@ -76,7 +76,7 @@ def run_grid(data: Dataset, cells: list[Cell], jobs: int | None = None, schedule
             jobs = _join_cluster(stack, scheduler, data)
         minutes = max(sum(seconds.values()) / jobs, max(seconds.values(), default=0)) / 60
         say(
-            f"{len(cells)} cells, {len(results)} done before. Estimate for the rest: {minutes:.1f} minutes, {jobs} at a time"
+            f"{len(cells)} cells, {len(results)} done before. The rest may take {minutes:.1f} minutes, {jobs} at a time"
         )
         parallel = joblib.Parallel(-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
         longest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)

@@ -23,7 +23,7 @@ WINDOWS_PER_S = _by_model(59_566, 1_413, 118_688, 107_023, 53_898, 121_345, 60_3
 ROUTER_F1 = {"cnn": (0.9322, 1, 0.9985, 0.9233), "lstm": (0.98, 1, 1, 0.98), "transformer": (0.97, 1, 1, 0.97)}
 
 OWN_PROTOCOL = (
-    "A window that several devices share is on one side of a split only. The paper's combined set seems to repeat them.",
+    "A window that several devices share is on one side of a split only. The paper seems to repeat them.",
     "Columns are split in blocks, as they may be in time order. The paper seems to shuffle them.",
     "The SVM's features are standardised. The paper's 27% suggests that its own were not.",
     "All models use one 70/15/15 split. The paper uses 80/20 for the classical ones.",

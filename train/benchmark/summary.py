@@ -30,7 +30,7 @@ def summarise(results: list[Result]) -> list[Row]:
     for result in results:
         if not result.skipped:
             by_device[result.cell.regime, result.cell.device, result.cell.model].append(result)
-    rows, by_model = [], defaultdict(list)
+    rows, by_model = [], defaultdict[tuple[str, str], list[Result]](list)
     for (regime, device, model), group in by_device.items():
         by_model[regime, model] += group
         rows.append(Row(regime, device, model, *_spreads(group)))
@@ -51,7 +51,7 @@ def best_of(results: list[Result]) -> Result | None:
     )
 
 
-def _spreads(results: list[Result]) -> list[dict[str, Spread]]:
+def _spreads(results: list[Result]) -> tuple[dict[str, Spread], dict[str, Spread]]:
     """Over seeds, and over folds. Devices are averaged first."""
     spreads = []
     for validating in (False, True):
@@ -63,7 +63,7 @@ def _spreads(results: list[Result]) -> list[dict[str, Spread]]:
         spreads.append(
             {name: _spread([float(np.mean(each)) for each in values.values()]) for name, values in turns.items()}
         )
-    return spreads
+    return spreads[0], spreads[1]
 
 
 def _spread(values: list[float]) -> Spread:

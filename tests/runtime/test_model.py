@@ -1,0 +1,117 @@
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from export.build import with_card
+from firmware_bridge.errors import UserError
+from runtime import load
+from runtime.engines import check_target, cuda
+from runtime.model import DEMO, load_newest
+from runtime.timing import Timer
+from tests.support import PREDICT_EACH, ROOT, needs, saved, small_export, small_run
+from train.recipes import PAPER_MODELS
+
+no_gpu = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")  # noqa: PTH110
+
+
+def edited(path, **changes):
+    path.write_bytes(with_card(onnx.load(DEMO), msgspec.structs.replace(load(DEMO).card, **changes)))
+    return path
+
+
+def test_predict_takes_any_number_of_windows_of_any_number_type():
+    model, windows = load(DEMO), np.random.default_rng(0).normal(2, 0.1, (100, 7500))
+    assert (model.classes, model.window, model.rate_hz, model.unit) == (
+        ["service", "reboot", "idle", "botnet"],
+        7500,
+        5000,
+        "W",
+    )
+    answers = model.predict(np.asfortranarray(windows))
+    assert answers.dtype == np.float32 and model.predict(windows[:0]).shape == (0, 4)
+    with ThreadPoolExecutor(4) as pool:
+        assert np.concatenate(list(pool.map(model.predict, windows[:, None].tolist()))) == pytest.approx(
+            answers, abs=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "windows", [np.ones(7500), np.ones((2, 7499)), np.full((1, 7500), np.nan), np.full((99, 7500), np.inf)]
+)
+def test_predict_refuses_what_it_cannot_judge(windows):
+    with pytest.raises(UserError, match=r"shape|not finite"):
+        load(DEMO).predict(windows)
+
+
+def test_a_wrong_known_answer_or_a_newer_format_is_refused(tmp_path):
+    known = load(DEMO).card.known_answers[0]
+    wrong = msgspec.structs.replace(known, probabilities=(0.25,) * 4)
+    with pytest.raises(UserError, match="misses a known answer"):
+        load(edited(tmp_path / "wrong.onnx", known_answers=(wrong,)))
+    with pytest.raises(UserError, match=r"format 2 .* upgrade powerrt"):
+        load(edited(tmp_path / "newer.onnx", format=2))
+
+
+@no_gpu
+def test_the_newest_model_that_can_run_here_is_taken_and_no_gpu_is_faked(folder):
+    for age, (name, target) in enumerate([("gpu", "cuda"), ("new", "cpu"), ("old", "cpu")]):
+        os.utime(saved(small_export("cnn", target=target), folder / "models" / f"{name}.onnx"), (0, 1000 - age))
+    assert load_newest().name == "models/new.onnx"
+    assert "CPU" in load("models/gpu.onnx", "cpu").engine.description
+    for target in (None, "cuda", "tensorrt"):
+        with pytest.raises(UserError, match="no NVIDIA driver"):
+            load("models/gpu.onnx", target)
+    with pytest.raises(UserError, match="no target 'npu'"):
+        check_target("npu")
+
+
+@pytest.mark.skipif(cuda.PROVIDER in ort.get_available_providers(), reason="onnxruntime-gpu is installed")
+def test_the_cpu_only_package_and_the_clash_are_told_apart(tmp_path, monkeypatch):
+    with pytest.raises(UserError, match="for the CPU only; run: pip uninstall"):
+        cuda.check_packages()
+    (tmp_path / "onnxruntime_gpu-1.32.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match="both installed"):
+        cuda.check_packages()
+
+
+@pytest.mark.parametrize("package", ["runtime.cli", "train.graph", "export.layers", "bench.peers"])
+def test_telemetry_is_off_before_onnx_runtime_is_imported(package):
+    check = (
+        "event == 'import' and args[0] == 'onnxruntime' and os._exit(os.environ.get('ORT_DISABLE_TELEMETRY') != '1')"
+    )
+    program = f"import os, sys; sys.addaudithook(lambda event, args: {check}); import {package}; sys.exit(1)"
+    assert subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": str(ROOT)}).returncode == 0
+
+
+def test_percentiles_come_from_the_calls(monkeypatch):
+    clock = iter(moment for call in range(1, 101) for moment in (0, 1000 * call))
+    monkeypatch.setattr("runtime.timing.time.perf_counter_ns", lambda: next(clock))
+    timer = Timer()
+    for _ in range(100):
+        timer.call(np.negative, np.ones((2, 1)))
+    assert msgspec.structs.astuple(timer.latency()) == (100, 50, 90, 99, pytest.approx(200 / 5050e-6, abs=0.1))
+
+
+@needs("qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 Python")
+def test_int8_gives_the_same_answers_on_x86_without_vnni(folder):
+    samples = small_run("cnn")[1].test.at_most(4).samples()
+    np.save("samples.npy", samples)
+    for model in PAPER_MODELS:
+        saved(small_export(model, "int8"), folder / f"{model}.onnx")
+    subprocess.run(
+        ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", PREDICT_EACH, *PAPER_MODELS],
+        check=True,
+        capture_output=True,
+    )
+    for model in PAPER_MODELS:
+        assert np.load(f"{model}.npy") == pytest.approx(small_export(model, "int8").model.predict(samples), abs=0.021)
