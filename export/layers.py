@@ -147,6 +147,13 @@ class Layers(Graph):
         self.precisions["classifier"] = "float32"
         return self.op.Softmax(self.op.Gemm(x, *map(self.constant, layer)))
 
+    def spoil_if_not_finite(self, probabilities: Value, classes: int) -> Value:
+        """A GPU finds a bad sample for next to nothing, where the host would need another pass over the batch."""
+        if not self.on_gpu:
+            return probabilities
+        energy = self.op.ReduceSum(self.op.Mul(self.samples, self.samples), [1])
+        return self.op.Gemm(energy, self.constant(np.full((1, classes), 1e-37)), probabilities)
+
     def _integer_convolution(self, x: Value, kernel: NDArray, bias: NDArray) -> list[Value]:
         """QLinearConv's arguments. Its output's range starts at 0, which is the ReLU."""
         integers, scales = quantize_weights(kernel, 0)

@@ -57,6 +57,7 @@ class Card(Struct, frozen=True, kw_only=True):
     classes: tuple[str, ...]
     hostile: tuple[str, ...]
     window: int
+    tail: int  # the last samples of a window, which its label is about; usually all
     rate_hz: float
     unit: str | None
     trained_on: Origin

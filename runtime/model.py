@@ -1,7 +1,6 @@
 """A model file, opened and checked."""
 
 import threading
-from math import isfinite
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +33,6 @@ class Model:
             return np.concatenate([self.predict(batch[start : start + step]) for start in range(0, len(batch), step)])
         if not len(batch):
             return np.empty((0, len(self.classes)), np.float32)
-        if not isfinite(np.vdot(batch, batch)):  # the quickest pass over the samples that finds one
-            raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
         with self._lock:
             return self.engine.run(batch)
 

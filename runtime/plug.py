@@ -54,7 +54,7 @@ class Plug:
         self.silent = False
         self.mismatch: str | None = None  # why the model cannot read this source
         self._alarms = alarms
-        self._evidence = card.alarm and Evidence(card.alarm, hop / card.window)
+        self._evidence = card.alarm and Evidence(card.alarm, hop / card.tail)
         self._suspects: deque[Cut] = deque(maxlen=WINDOWS_SAVED)  # since the evidence was last zero
         self._flat_samples = 0
         self._restart(1.0)

@@ -19,7 +19,7 @@ TIMING_CALLS = 20
 
 class Watch:
     def __init__(self, model: Model, hop: int | None = None, alarms: Path | None = None) -> None:
-        self.model, self._hop, self._alarms = model, hop or model.window, alarms
+        self.model, self._hop, self._alarms = model, hop or model.card.tail, alarms
         self.plugs: dict[str, Plug] = {}
         self.timer = Timer()
         self._labels: Counter[str] = Counter()

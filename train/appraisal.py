@@ -30,6 +30,7 @@ def describe(model: str, train: Windows, seed: int) -> Card:
         classes=data.classes,
         hostile=data.hostile,
         window=train.length,
+        tail=train.tail,
         rate_hz=data.rate_hz,
         unit=data.unit,
         trained_on=Origin(data.name, data.digest, data.simulated, seed, len(seen)),
@@ -68,17 +69,17 @@ def alarm_settings(normal: Windows, hostile: NDArray, budget: float) -> AlarmSet
     decay = math.inf
     if evidence.max() > 0:
         decay = brentq(lambda decay: logsumexp(decay * evidence) - math.log(len(evidence)), 1e-6, 1e9)
-    in_theory = math.log(max(DAY_S * rate_hz / normal.length / budget, 1)) / decay
+    in_theory = math.log(max(DAY_S * rate_hz / normal.tail / budget, 1)) / decay
 
     settings = AlarmSettings(math.inf, CLIP, allowance, budget, 0.0)
-    share, peak = min((normal.data.hop or normal.length) / normal.length, 1), 0.0
+    share, peak = min((normal.data.hop or normal.tail) / normal.tail, 1), 0.0
     for recording in np.unique(normal.recordings):
         running = Evidence(settings, share)
         for value in hostile[normal.recordings == recording].tolist():
             running.add_verdict(value)
             peak = max(peak, running.total)
     threshold = max(in_theory, 1.5 * peak, 1.1 * CLIP)  # the last, so that one window is never enough
-    return replace(settings, threshold=threshold, normal_seconds=len(normal) * share * normal.length / rate_hz)
+    return replace(settings, threshold=threshold, normal_seconds=len(normal) * share * normal.tail / rate_hz)
 
 
 def _familiar(train: Windows) -> Familiar:

@@ -108,6 +108,10 @@ class Windows:
         return replace(self, recordings=self.recordings[rows], starts=self.starts[rows], labels=self.labels[rows])
 
     @property
+    def tail(self) -> int:
+        return min(self.data.tail or self.length, self.length)
+
+    @property
     def hostile(self) -> NDArray[np.bool_]:
         return np.isin(self.data.classes, self.data.hostile)[self.labels]
 

@@ -26,7 +26,7 @@ TINY = 1e-18  # keeps a flat window's features finite
 def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
     """A [batch, 1] value for each name. Those that go unused cost nothing."""
     op, x = g.op, g.samples
-    minimum = op.ReduceMin(x, [1])
+    minimum = g.smallest(x, g.window)
     raised = op.Sub(x, minimum)  # exactly 0 on a flat window, where a rounded mean would leave noise
     height = op.ReduceMean(raised, [1])
     mean, centred = op.Add(minimum, height), op.Sub(raised, height)
@@ -35,7 +35,7 @@ def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
     squares = op.Mul(z, z)
     skewness = op.ReduceMean(op.Mul(squares, z), [1])
     kurtosis = op.Sub(op.ReduceMean(op.Mul(squares, squares), [1]), 3.0)
-    in_time = [mean, deviation, minimum, op.ReduceMax(x, [1]), median(g, mean, deviation, z), skewness, kurtosis]
+    in_time = [mean, deviation, minimum, g.largest(x, g.window), median(g, mean, deviation, z), skewness, kurtosis]
     return dict(zip(NAMES, in_time + _spectral(g, centred, mean, rate_hz), strict=True))
 
 
@@ -55,4 +55,4 @@ def _spectral(g: Graph, centred: Value, mean: Value, rate_hz: float) -> list[Val
     average = op.Div(total(magnitude, once, zero_bin), float(count))
     variance = op.Sub(op.Div(total(power, once, zero_power), float(count)), op.Mul(average, average))
     band = total(power, once * (bins * rate_hz <= BAND_HZ * g.window), zero_power)
-    return [average, op.Sqrt(op.Relu(variance)), op.Max(op.ReduceMax(magnitude, [1]), zero_bin), band]
+    return [average, op.Sqrt(op.Relu(variance)), op.Max(g.largest(magnitude, len(bins)), zero_bin), band]

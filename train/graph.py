@@ -1,5 +1,6 @@
 """An ONNX graph under construction, from raw windows onwards."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -41,6 +42,19 @@ class Graph:
 
     def columns(self, x: Value, start: int, stop: int, axis: int = 1) -> Value:
         return self.op.Slice(x, [start], [stop], [axis])
+
+    def largest(self, x: Value, length: int) -> Value:
+        """Of each row, [batch, 1]. On CUDA, ReduceMax takes fifty times as long as two poolings."""
+        if not self.on_gpu:
+            return self.op.ReduceMax(x, [1])
+        size = math.isqrt(length - 1) + 1
+        pooled = self.op.MaxPool(
+            self.reshape(x, 1, length), kernel_shape=[size], strides=[size], pads=[0, -length % size]
+        )
+        return self.reshape(self.op.MaxPool(pooled, kernel_shape=[math.ceil(length / size)]), 1)
+
+    def smallest(self, x: Value, length: int) -> Value:
+        return self.op.Neg(self.largest(self.op.Neg(x), length)) if self.on_gpu else self.op.ReduceMin(x, [1])
 
     def finish(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """The model that computes these float32 `outputs`, and nothing else."""

@@ -16,7 +16,7 @@ def median(g: Graph, mean: Value, deviation: Value, z: Value) -> Value:
     if g.window <= (256 if g.on_gpu else 2048):
         upper_half, _ = g.op.TopK(g.samples, [g.window // 2 + 1], _outputs=2)
         return g.op.ReduceMean(g.columns(upper_half, (g.window - 1) // 2, g.window), [1])
-    base, digits = (16, 4) if g.on_gpu else (2, 14)  # a GPU pays for each step, and a CPU for each comparison
+    base, digits = (8, 5) if g.on_gpu else (2, 14)  # a GPU pays for each step, and a CPU for each comparison
     return _nearest_middle(g, g.op.Add(mean, g.op.Mul(deviation, _balance_point(g, z, base, digits))))
 
 
@@ -41,7 +41,7 @@ def _nearest_middle(g: Graph, near: Value) -> Value:
     """The sample just above `near`, or just below, or their mean: whichever the count says is the middle."""
     op = g.op
     closeness = op.Reciprocal(op.Sub(g.samples, near))
-    above, below = (op.Reciprocal(reduce(closeness, [1])) for reduce in (op.ReduceMax, op.ReduceMin))
+    above, below = (op.Reciprocal(extreme(closeness, g.window)) for extreme in (g.largest, g.smallest))
     count = op.ReduceSum(op.Cast(op.GreaterOrEqual(g.samples, near), to=1), [1])
     share = op.HardSigmoid(count, alpha=1.0, beta=0.5 - g.window / 2)
     return op.Add(near, op.Add(op.Mul(above, share), op.Mul(below, op.Sub(1.0, share))))

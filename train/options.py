@@ -12,7 +12,7 @@ Model = Annotated[
     str,
     typer.Option(
         metavar="NAME",
-        help="edge, baseline, or of the paper: rf, svm, cnn, lstm, transformer, cnn_lstm, cnn_transformer, cnn_rf, all.",
+        help="edge, baseline, or the paper's rf, svm, cnn, lstm, transformer, cnn_lstm, cnn_transformer, cnn_rf, all.",
     ),
 ]
 Window = Annotated[int | None, typer.Option(min=1, metavar="SAMPLES", help="By default 1.5 s, within 30 to 7500.")]

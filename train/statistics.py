@@ -32,7 +32,7 @@ def statistics(g: Graph) -> dict[str, Value]:
         centred = op.Sub(x, level)
         found[f"variance {scale}"] = op.ReduceMean(op.Mul(centred, centred), [1])
         found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])
-        found[f"maximum {scale}"], found[f"minimum {scale}"] = op.ReduceMax(x, [1]), op.ReduceMin(x, [1])
+        found[f"maximum {scale}"], found[f"minimum {scale}"] = g.largest(x, length), g.smallest(x, length)
     fine, coarse = (max(each for each in scales if each <= limit) for limit in (SPECTRUM_UP_TO, OUTLINE_UP_TO))
     return found | _spectrum(g, op.Sub(scales[fine], level), fine) | _outline(g, scales[coarse], coarse, level)
 

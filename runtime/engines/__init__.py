@@ -1,9 +1,12 @@
 """One contract for every way of running a model file. Each target is a module here, with `check` and `start`."""
 
 from importlib import import_module
+from math import isfinite
 from pathlib import Path
 from types import ModuleType
 from typing import Protocol
+
+import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
@@ -18,7 +21,13 @@ class Engine(Protocol):
     largest_batch: int
 
     def run(self, windows: Floats) -> Floats:
-        """Probabilities, in a new array, for 1 to `largest_batch` contiguous windows."""
+        """Probabilities, in a new array, for 1 to `largest_batch` contiguous windows. See `check_finite`."""
+
+
+def check_finite(values: Floats) -> None:
+    """Each engine checks the samples or its answers, whichever is cheaper. A product is the quickest pass."""
+    if not isfinite(np.vdot(values, values)):
+        raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
 
 
 def check_target(target: str) -> ModuleType:

@@ -7,6 +7,7 @@ import onnxruntime as ort
 
 from firmware_bridge.recording import Floats
 from runtime.card import Card
+from runtime.engines import check_finite
 
 SAMPLES_A_CALL = 1 << 18  # larger batches fall out of the cache and get slower
 
@@ -43,6 +44,7 @@ class CpuEngine:
         self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
 
     def run(self, windows: Floats) -> Floats:
+        check_finite(windows)
         if len(windows) > 1:
             return self._session.run(["probabilities"], {"samples": windows})[0]
         self._window[...] = windows

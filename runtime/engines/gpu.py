@@ -11,8 +11,10 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
+from runtime.engines import check_finite
 
 LARGEST_BATCH = 256  # larger ones gain nothing, as the copy to the card dominates
+PINNED_UP_TO = 2  # windows; the driver stages larger batches through its own pinned memory sooner than we can
 
 
 class Gpu(NamedTuple):
@@ -75,8 +77,9 @@ class GpuEngine:
         weakref.finalize(self, _release, self._context, self._releases).atexit = False
         # The stream is never destroyed: the libraries may still refer to it as they shut down.
         self._stream = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._samples, self._answers = self._pinned(window), self._pinned(classes)
-        self._on_card = self._own("cuMemFree", "cuMemAlloc", self._samples.nbytes)
+        self._samples, self._answers = self._pinned(PINNED_UP_TO, window), self._pinned(LARGEST_BATCH, classes)
+        self._on_card = self._own("cuMemFree", "cuMemAlloc", 4 * LARGEST_BATCH * window)
+        call("cuMemsetD32", self._on_card, 0, LARGEST_BATCH * window)  # rows past a batch are computed too
         # The card writes its few answers straight into pinned memory, which saves a copy.
         self._buffers = Buffers(int(self._on_card), self._answers.ctypes.data, int(self._stream))
         self._launches: dict[int, Callable[[], object]] = {}
@@ -86,11 +89,15 @@ class GpuEngine:
         count = len(windows)
         batch = 1 << (count - 1).bit_length()  # a graph has one shape, so sizes are rounded up to a few
         call("cuCtxSetCurrent", self._context)
-        self._samples[:count] = windows
         if batch not in self._launches:
             self._launches[batch] = self._capture(batch)
+        if batch <= PINNED_UP_TO:
+            self._samples[:count] = windows
+        else:
+            call("cuMemcpyHtoDAsync", self._on_card, windows.ctypes.data, windows.nbytes, self._stream)
         self._launches[batch]()
         call("cuStreamSynchronize", self._stream)
+        check_finite(self._answers[:count])  # a portable graph passes a bad sample on to its answer
         return self._answers[:count].copy()
 
     def _capture(self, batch: int) -> Callable[[], object]:
@@ -98,7 +105,8 @@ class GpuEngine:
         copy = (self._on_card, self._samples.ctypes.data, self._samples[:batch].nbytes, stream)
 
         def queue() -> None:
-            call("cuMemcpyHtoDAsync", *copy)
+            if batch <= PINNED_UP_TO:
+                call("cuMemcpyHtoDAsync", *copy)
             infer()
 
         for _ in range(2):  # the first calls allocate and tune, which cannot be captured
@@ -123,9 +131,9 @@ class GpuEngine:
         self._kept.append(infer)
         return lambda: call("cuGraphLaunch", executable, stream)
 
-    def _pinned(self, columns: int) -> Floats:
-        address = self._own("cuMemFreeHost", "cuMemAllocHost", 4 * LARGEST_BATCH * columns)
-        array = np.ctypeslib.as_array((ctypes.c_float * columns * LARGEST_BATCH).from_address(int(address)))
+    def _pinned(self, rows: int, columns: int) -> Floats:
+        address = self._own("cuMemFreeHost", "cuMemAllocHost", 4 * rows * columns)
+        array = np.ctypeslib.as_array((ctypes.c_float * columns * rows).from_address(int(address)))
         array[:] = 0
         return array
 

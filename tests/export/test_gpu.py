@@ -39,6 +39,10 @@ def test_the_gpu_gives_the_cpus_answers(tmp_path, target, model, precision):
         assert errors.max() < 0.1 and np.median(errors) < (1e-5 if precision == "float32" else 1e-2)
     agreement = np.mean(on_gpu.predict(samples).argmax(axis=1) == expected.argmax(axis=1))
     assert agreement >= (0.995 if precision == "float32" else 0.97)
+    for bad in (np.nan, -np.inf):
+        with pytest.raises(UserError, match="not finite"):
+            on_gpu.predict(np.where(np.arange(7500) == 7499, bad, samples[:3]))
+    assert on_gpu.predict(samples[:3]) == pytest.approx(expected[:3], abs=0.1)
     assert "no CUDA graph" not in on_gpu.engine.description
 
 

@@ -70,8 +70,10 @@ def test_three_commands_guard_a_device(folder):
             "recordings/normal/"
             in run("powerrt", "record", "--port", port, "--label", "normal", "--seconds", "300").stdout
         )
-    no_torch = "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('export', run_name='__main__')"
-    subprocess.run([sys.executable, "-c", no_torch, "--model", "baseline", "--data", "recordings"], check=True)
+    listing_imports = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    assert "| torch\n" not in re.sub(
+        r"\| +", "| ", run("export", "--model", "baseline", "--data", "recordings", env=listing_imports).stderr
+    )
     with virtual_plug("--script", "service:60,flood:15,service:30", "--speed", "30", "--seed", "9") as port:
         found = events(run("powerrt", "--port", port, "--json", "--count", "70").stdout)
     alarm, clear = (event for event in found if event["event"] in ("alarm", "clear"))

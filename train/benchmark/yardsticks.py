@@ -15,8 +15,7 @@ from train.splits import Split, joined
 
 def powerids_rf(parts: Split, seed: int) -> Predict:
     """The PowerIDS authors' forest. It holds nothing back for validation, and reads only the labelled samples."""
-    data = parts.train.data
-    length = min(data.tail or parts.train.length, parts.train.length)
+    data, length = parts.train.data, parts.train.tail
     train, features = (
         cut(data, joined([*parts.train.spans, *parts.validation.spans]), length),
         _features(parts.train, length, 5),
