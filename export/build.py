@@ -13,7 +13,7 @@ from export.networks import classifier, embedding
 from firmware_bridge.recording import Floats
 from runtime import Model
 from runtime.card import METADATA_KEY, Card
-from runtime.engines.cpu import CpuEngine
+from runtime.engines.cpu import CpuEngine, open_session
 from train.appraisal import FALSE_ALARMS_A_DAY, appraise
 from train.dataset import Windows
 from train.fitted import Fitted
@@ -40,7 +40,7 @@ def build(
     graph, layers = emit(fitted, split.train, target, precision)
     precision = precision if set(layers.values()) != {"float32"} else "float32"  # there was nothing to narrow
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
-    model = Model(card, CpuEngine(graph.SerializeToString(), card.window, len(card.classes)), card.model)
+    model = Model(card, CpuEngine(open_session(graph.SerializeToString()), card), card.model)
     card = appraise(card, model.predict, split, budget)
     tolerance = TOLERANCES[precision]
     model.card = msgspec.structs.replace(

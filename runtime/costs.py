@@ -18,7 +18,7 @@ from runtime.card import Card
 from runtime.energy import Energy, find_sensor, measure_energy, port_sensor
 from runtime.engines import GPU_TARGETS, TARGETS
 from runtime.hardware import cores, describe_machine
-from runtime.model import DEMO, MODELS, Model, card_of, load
+from runtime.model import DEMO, MODELS, Model, load, open_file
 from runtime.outputs.table import print_table
 from runtime.timing import Latency, measure
 
@@ -58,7 +58,7 @@ def report(
     with ExitStack() as stack:
         meter = port_sensor(port, stack.enter_context(open_ports([port], settings))) if port else None
         for file in files or sorted(MODELS.glob("*.onnx")) or [DEMO]:
-            portable = card_of(file).target in GPU_TARGETS
+            portable = open_file(file)[1].target in GPU_TARGETS
             for name in [target] if target else TARGETS if portable else TARGETS[:1]:
                 print(f"Measuring {file} on {name}", file=sys.stderr)
                 try:

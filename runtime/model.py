@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
 from runtime.card import METADATA_KEY, Card, read_card
-from runtime.engines import Engine, open_engine
+from runtime.engines import GPU_TARGETS, Engine, open_engine
 from runtime.engines.cpu import open_session, session_options
 
 MODELS = Path("models")
@@ -40,9 +40,9 @@ class Model:
 def load(path: str | Path, target: str | None = None, threads: int = 1) -> Model:
     """Open a model file on `target`, by default the one that it was made for, and replay its known answers."""
     path = Path(path)
-    card = card_of(path)
+    session, card = open_file(path, threads)
     target = target or ("cpu" if card.target == "c" else card.target)
-    model = Model(card, open_engine(target, path, card, threads), str(path))
+    model = Model(card, open_engine(target, path, card, session), str(path))
     for known in card.known_answers:
         error = np.abs(model.predict(known.window(card.window)[None])[0] - known.probabilities).max()
         if not error <= card.tolerance:
@@ -53,15 +53,14 @@ def load(path: str | Path, target: str | None = None, threads: int = 1) -> Model
     return model
 
 
-def card_of(path: Path) -> Card:
+def open_file(path: Path, threads: int = 1) -> tuple[ort.InferenceSession, Card]:
+    """Every file opens on the CPU, which is how its card is read without the `onnx` package."""
     if not path.is_file():
         raise UserError(f"no model file {path}; make one with: python -m export --int8")
     content = path.read_bytes()
-    options = session_options()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
     try:
-        metadata = open_session(content, options).get_modelmeta().custom_metadata_map
+        session = open_session(content, session_options(threads))
+        metadata = session.get_modelmeta().custom_metadata_map
     except Exception:  # ONNX Runtime's errors share no narrower base
         raise UserError(
             f"{path} is truncated, damaged or not an ONNX file that ONNX Runtime {ort.__version__} reads; "
@@ -69,18 +68,17 @@ def card_of(path: Path) -> Card:
         ) from None
     if METADATA_KEY not in metadata:
         raise UserError(f"{path} is not a powerrt model: it has no card; make one with: python -m export --int8")
-    return read_card(metadata[METADATA_KEY], path)
+    return session, read_card(metadata[METADATA_KEY], path)
 
 
 def load_newest(target: str | None = None) -> Model:
     """The newest file in `models/` that can run here. A damaged file is an error, not a reason to take an older one."""
     refusals = []
     for path in sorted(MODELS.glob("*.onnx"), key=lambda path: -path.stat().st_mtime_ns):
-        made_for = card_of(path).target
         try:
             return load(path, target)
         except UserError as error:
-            if (target or made_for) in ("cpu", "c"):
+            if (target or open_file(path)[1].target) not in GPU_TARGETS:
                 raise
             refusals.append(error)
     if refusals:

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Protocol
 
 import numpy as np
+import onnxruntime as ort
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
@@ -39,8 +40,8 @@ def check_target(target: str) -> ModuleType:
     return module
 
 
-def open_engine(target: str, path: Path, card: Card, threads: int) -> Engine:
+def open_engine(target: str, path: Path, card: Card, on_cpu: ort.InferenceSession) -> Engine:
     module = check_target(target)
     if target in GPU_TARGETS and card.target not in GPU_TARGETS:
         raise UserError(f"{path} was made for {card.target}; export it again with --target {target}")
-    return module.start(path, card, threads)
+    return module.start(path, card, on_cpu)

@@ -10,6 +10,7 @@ from runtime.card import Card
 from runtime.engines import check_finite
 
 SAMPLES_A_CALL = 1 << 18  # larger batches fall out of the cache and get slower
+WINDOWS_A_CALL = 64  # an SVM's scratch grows with windows times support vectors
 
 
 def session_options(threads: int = 1) -> ort.SessionOptions:
@@ -32,13 +33,13 @@ def open_session(model: bytes, options: ort.SessionOptions | None = None) -> ort
 
 
 class CpuEngine:
-    def __init__(self, model: bytes, window: int, classes: int, threads: int = 1) -> None:
+    def __init__(self, session: ort.InferenceSession, card: Card) -> None:
+        self._session, threads = session, session.get_session_options().intra_op_num_threads
         self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' * (threads > 1)}"
-        self.largest_batch = max(1, SAMPLES_A_CALL // window) * threads
-        self._session = open_session(model, session_options(threads))
+        self.largest_batch = min(max(SAMPLES_A_CALL // card.window, 1), WINDOWS_A_CALL) * threads
         # Binding buffers once saves a third of a small model's time on a single window.
-        self._window = np.zeros((1, window), np.float32)
-        self._answer = np.zeros((1, classes), np.float32)
+        self._window = np.zeros((1, card.window), np.float32)
+        self._answer = np.zeros((1, len(card.classes)), np.float32)
         self._binding = self._session.io_binding()
         self._binding.bind_ortvalue_input("samples", ort.OrtValue.ortvalue_from_numpy(self._window))
         self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
@@ -56,5 +57,5 @@ def check() -> None:
     """There is always a processor."""
 
 
-def start(path: Path, card: Card, threads: int) -> CpuEngine:
-    return CpuEngine(path.read_bytes(), card.window, len(card.classes), threads)
+def start(path: Path, card: Card, on_cpu: ort.InferenceSession) -> CpuEngine:
+    return CpuEngine(on_cpu, card)

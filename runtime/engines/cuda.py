@@ -31,7 +31,7 @@ def check_packages() -> None:
     raise UserError(f"this ONNX Runtime package is for the CPU only; run: {SWAP}")
 
 
-def start(path: Path, card: Card, threads: int) -> GpuEngine:
+def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
     model, gpu = path.read_bytes(), find_gpu()
     with contextlib.redirect_stdout(sys.stderr):
         ort.preload_dlls()  # finds CUDA and cuDNN where pip put them

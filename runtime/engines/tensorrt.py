@@ -39,7 +39,7 @@ def check() -> None:
         raise UserError(f"TensorRT-RTX does not support {gpu.name}; run: pip install tensorrt, or use --target cuda")
 
 
-def start(path: Path, card: Card, threads: int) -> GpuEngine:
+def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
     call("cuCtxSetCurrent", find_gpu().context)
     runtime, stored = library().Runtime(_logger()), stored_plan(path)
     engine = (stored and runtime.deserialize_cuda_engine(stored)) or runtime.deserialize_cuda_engine(

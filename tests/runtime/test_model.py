@@ -92,6 +92,10 @@ def test_telemetry_is_off_before_onnx_runtime_is_imported(package):
     assert subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": str(ROOT)}).returncode == 0
 
 
+def test_short_windows_are_taken_a_few_at_a_time_so_that_memory_stays_small():
+    assert small_export("svm", window=30).model.engine.largest_batch == 64
+
+
 def test_percentiles_come_from_the_calls(monkeypatch):
     clock = iter(moment for call in range(1, 101) for moment in (0, 1000 * call))
     monkeypatch.setattr("runtime.timing.time.perf_counter_ns", lambda: next(clock))
