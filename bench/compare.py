@@ -90,16 +90,9 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     header = ["Model", "Runner", "Accuracy %", *(f"Batch {batch}" for batch in batches)]
     print_table(f"{data} on {target}: median µs a window, from raw samples to probabilities", header, rows)
 
-    speed_ups: dict[str, dict[int, float]] = {}
-    rows = []
-    for ours in judged:
-        if peers := [entry for entry in entries if entry.model == ours.model and not entry.runner.startswith(OURS)]:
-            best = {batch: min(peers, key=lambda peer, batch=batch: peer.us_a_window[batch]) for batch in batches}  # type: ignore[misc]
-            ratios = speed_ups[ours.model] = {n: best[n].us_a_window[n] / ours.us_a_window[n] for n in batches}
-            rows.append([ours.model, *(f"{ratios[batch]:.2f}x {best[batch].runner}" for batch in batches)])
-    means = {n: geometric_mean(each[n] for each in speed_ups.values()) for n in batches} if speed_ups else {}
-    rows += [["geometric mean", *(f"{mean:.2f}x" for mean in means.values())]] * bool(means)
-    print_table(f"{OURS} {JUDGED[target]} against the fastest peer", ["Model", *header[3:]], rows)
+    speed_ups = {
+        precision: _against_the_best(entries, f"{OURS} {precision}", batches) for precision in PRECISIONS[target]
+    }
     if target != "cpu" or any(entry.energy for entry in judged):
         rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in judged]
         print_table(
@@ -109,11 +102,27 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     results = {"data": data, "target": target, "machine": describe_machine(), "entries": entries}
     write_whole(
         folder / f"speed-{target}.json",
-        msgspec.json.encode(results | {"speed_ups": speed_ups, "geometric_means": means}),
+        msgspec.json.encode(results | {"speed_ups": speed_ups}),
     )
     write_whole(folder / f"speed-{target}.png", _chart(entries, f"{data} on {target}"))
     print(describe_machine(), *dict.fromkeys(entry.engine for entry in entries if entry.engine), sep="\n")
     print(f"Wrote speed-{target}.json and speed-{target}.png in {folder}")
+
+
+def _against_the_best(entries: list[Entry], runner: str, batches: tuple[int, ...]) -> dict[str, dict[int, float]]:
+    """Prints and returns how many times faster than its fastest peer each of our files is."""
+    ratios: dict[str, dict[int, float]] = {}
+    rows = []
+    for ours in (entry for entry in entries if entry.runner == runner):
+        if peers := [entry for entry in entries if entry.model == ours.model and not entry.runner.startswith(OURS)]:
+            best = {n: min((peer.us_a_window[n], peer.runner) for peer in peers) for n in batches}
+            ratios[ours.model] = {n: best[n][0] / ours.us_a_window[n] for n in batches}
+            rows.append([ours.model, *(f"{ratios[ours.model][n]:.2f}x {best[n][1]}" for n in batches)])
+    if ratios:
+        means = ratios["geometric mean"] = {n: geometric_mean(each[n] for each in ratios.values()) for n in batches}
+        rows.append(["geometric mean", *(f"{mean:.2f}x" for mean in means.values())])
+    print_table(f"{runner} against the fastest peer", ["Model", *(f"Batch {batch}" for batch in batches)], rows)
+    return ratios
 
 
 def _chart(entries: list[Entry], title: str) -> bytes:

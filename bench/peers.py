@@ -214,6 +214,7 @@ def _on_openvino(stock: onnx.ModelProto) -> Iterator[tuple[str, Predict]]:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     logging.disable(logging.WARNING)
+    ort.set_default_logger_severity(3)
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")

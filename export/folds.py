@@ -44,12 +44,6 @@ def fold_stride(kernel: NDArray, stride: int) -> NDArray:
     return kernel.reshape(len(kernel), -1, stride).transpose(0, 2, 1)
 
 
-def fold_steps(kernel: NDArray, bias: NDArray, steps: int) -> tuple[NDArray, NDArray]:
-    """A convolution whose stride is `steps`, and whose filters give that many neighbouring outputs at once."""
-    shifted = [np.pad(kernel, ((0, 0), (0, 0), (step, steps - 1 - step))) for step in range(steps)]
-    return np.concatenate(shifted), np.tile(bias, steps)
-
-
 def fold_embedding(weights: Weights) -> list[Affine]:
     """The first layer's queries, keys, values and residual, straight from the frames and their positions."""
     project = linear(weights, "project.")

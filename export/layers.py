@@ -22,6 +22,7 @@ class Layers(Graph):
         self.inputs: dict[str, Value] = {}  # of each layer that INT8 quantizes, for calibration
         self.precisions: dict[str, str] = {}  # by layer, for the card
         self._ranges, self._forgotten_steps = calibration or Calibration({})
+        self._normalised: Value | None = None
         self._real = np.float16 if precision == "float16" else np.float32
         self._float_name = np.dtype(self._real).name
         self._integers = precision == "int8" and not self.on_gpu  # a GPU's compiler wants Q/DQ pairs instead
@@ -40,9 +41,11 @@ class Layers(Graph):
         self.precisions["normalisation"] = "float32"
         x = self.reshape(self.samples, 1, self.window)
         if not self.on_gpu:
-            return self.op.InstanceNormalization(x, self.constant([1]), self.constant([0]), epsilon=epsilon)
+            self._normalised = self.op.InstanceNormalization(x, self.constant([1]), self.constant([0]), epsilon=epsilon)
+            return self._normalised
         ones = self.op.Expand(self.constant(1), [self.window])
-        return self.cast(self.op.LayerNormalization(x, ones, epsilon=epsilon), self._real)
+        self._normalised = self.op.LayerNormalization(x, ones, epsilon=epsilon)
+        return self.cast(self._normalised, self._real)
 
     def cast(self, x: Value, dtype: type) -> Value:
         return self.op.Cast(x, to=ir.DataType.from_numpy(np.dtype(dtype))) if self.precision == "float16" else x
@@ -50,6 +53,9 @@ class Layers(Graph):
     def dense(self, name: str, x: Value, *layers: folds.Affine, rectify: bool = False) -> list[Value]:
         """Each of `layers` applied to `x`, or with `rectify` to its positive part."""
         op, outputs = self.op, []
+        if self.on_gpu and len(layers) > 1:  # one wide product saves launches
+            (joined,) = self.dense(name, x, folds.Affine(*map(np.hstack, zip(*layers, strict=True))))
+            return op.Split(joined, axis=2, num_outputs=len(layers), _outputs=len(layers))
         # Quantizing a rectified input clips it at 0 anyway.
         x = self._input(name, op.Relu(x) if rectify and not self._integers else x)
         for matrix, bias in layers:
@@ -76,13 +82,11 @@ class Layers(Graph):
             # A pruned convolution would leave most lanes blank, so they work on neighbouring steps.
             together = 1 if pad else math.gcd(max(FILTER_BLOCK // len(kernel), 1), pool)
             blanks = -len(kernel) % (FILTER_BLOCK // together)
-            kernel, bias = np.pad(kernel, ((0, blanks), (0, 0), (0, 0))), np.pad(bias, (0, blanks))
-            arguments = self._integer_convolution(
-                self._input("convolution", x), *folds.fold_steps(kernel, bias, together)
-            )
+            channels = len(kernel) + blanks
+            arguments = self._integer_convolution(self._input("convolution", x), kernel, bias, together, blanks)
             y = self.ort.QLinearConv(*arguments, pads=[pad, pad], strides=[together], channels_last=1)
-            y = self.ort.NhwcMaxPool(op.Reshape(y, [0, -1, len(kernel)]) if together > 1 else y, **pooling)
-            return op.DequantizeLinear(y, *self._unsigned("pooled")), len(kernel)
+            y = self.ort.NhwcMaxPool(op.Reshape(y, [0, -1, channels]) if together > 1 else y, **pooling)
+            return op.DequantizeLinear(y, *self._unsigned("pooled")), channels
         if self._integers:
             x = op.Transpose(self._input("convolution", x), perm=[0, 2, 1])
             y = op.QLinearConv(*self._integer_convolution(x, kernel, bias), pads=[pad, pad])
@@ -147,19 +151,29 @@ class Layers(Graph):
         self.precisions["classifier"] = "float32"
         return self.op.Softmax(self.op.Gemm(x, *map(self.constant, layer)))
 
-    def spoil_if_not_finite(self, probabilities: Value, classes: int) -> Value:
-        """A GPU finds a bad sample for next to nothing, where the host would need another pass over the batch."""
-        if not self.on_gpu:
-            return probabilities
-        energy = self.op.ReduceSum(self.op.Mul(self.samples, self.samples), [1])
-        return self.op.Gemm(energy, self.constant(np.full((1, classes), 1e-37)), probabilities)
+    def outputs(self, probabilities: Value) -> dict[str, Value]:
+        """One bad sample turns a whole normalised window to NaN, which spares the runtime a pass over the samples."""
+        op, normalised = self.op, self._normalised
+        if self.on_gpu:
+            witness = self.columns(op.Flatten(normalised), 0, 1) if normalised else op.ReduceMean(self.samples, [1])
+            return {"probabilities": op.Add(probabilities, op.Mul(witness, 0.0))}
+        return {"probabilities": probabilities} | (
+            {"normalised": normalised} if normalised and self.target == "cpu" else {}
+        )
 
-    def _integer_convolution(self, x: Value, kernel: NDArray, bias: NDArray) -> list[Value]:
-        """QLinearConv's arguments. Its output's range starts at 0, which is the ReLU."""
+    def _integer_convolution(
+        self, x: Value, kernel: NDArray, bias: NDArray, steps: int = 1, blanks: int = 0
+    ) -> list[Value]:
+        """QLinearConv's arguments, to give `steps` outputs at once. Their range starts at 0, which is the ReLU."""
         integers, scales = quantize_weights(kernel, 0)
-        weights = self.constant(integers, np.int8), self.constant(scales), self.constant(np.zeros(len(scales)), np.int8)
-        integer_bias = self.constant(np.round(bias / scales / self._ranges["convolution"].unsigned()[0]), np.int32)
-        return [x, *self._unsigned("convolution"), *weights, *self._unsigned("pooled"), integer_bias]
+        filters = self.constant(integers, np.int8)
+        if steps > 1 or blanks:  # as nodes, which are folded on loading, so that the file holds no padding
+            shifted = (self.op.Pad(filters, [0, 0, step, blanks, 0, steps - 1 - step]) for step in range(steps))
+            filters = self.op.Concat(*shifted, axis=0)
+        bias = np.round(bias / scales / self._ranges["convolution"].unsigned()[0])
+        scales, bias = np.tile(np.pad(scales, (0, blanks), "edge"), steps), np.tile(np.pad(bias, (0, blanks)), steps)
+        weights = filters, self.constant(scales), self.constant(np.zeros(len(scales)), np.int8)
+        return [x, *self._unsigned("convolution"), *weights, *self._unsigned("pooled"), self.constant(bias, np.int32)]
 
     def _input(self, name: str, x: Value) -> Value:
         self.inputs[name], self.precisions[name] = x, self.precision

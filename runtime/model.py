@@ -14,6 +14,7 @@ from runtime.engines import GPU_TARGETS, Engine, open_engine
 from runtime.engines.cpu import open_session, session_options
 
 MODELS = Path("models")
+FLOAT32 = np.dtype(np.float32)
 DEMO = Path(__file__).with_name("demo.onnx")
 
 
@@ -21,10 +22,14 @@ class Model:
     def __init__(self, card: Card, engine: Engine, name: str) -> None:
         self.card, self.engine, self.name = card, engine, name
         self.classes, self.window, self.rate_hz, self.unit = list(card.classes), card.window, card.rate_hz, card.unit
+        self._single = (1, card.window)
         self._lock = threading.Lock()  # engines reuse their buffers
 
     def predict(self, windows: ArrayLike) -> Floats:
         """Probabilities [n, classes] for raw samples [n, window]."""
+        if type(windows) is np.ndarray and windows.shape == self._single and windows.dtype is FLOAT32:
+            with self._lock:  # the usual call, on which the checks below would be a twentieth of the time
+                return self.engine.run(windows)
         batch = np.ascontiguousarray(windows, np.float32)
         if batch.ndim != 2 or batch.shape[1] != self.window:
             raise UserError(f"{self.name} takes windows of shape [n, {self.window}], not {list(batch.shape)}")

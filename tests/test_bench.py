@@ -23,5 +23,5 @@ def test_every_peer_races_with_the_same_weights(tmp_path):
         assert len(accuracies) >= 2 + peers and np.ptp(accuracies) < 0.08
     results = json.loads((tmp_path / "speed-cpu.json").read_text())
     _, ours, *peers = (entry.us_a_window[64] for entry in entries if entry.model == "svm")
-    assert results["speed_ups"]["svm"]["64"] == pytest.approx(min(peers) / ours)
+    assert results["speed_ups"]["int8"]["svm"]["64"] == pytest.approx(min(peers) / ours)
     assert (tmp_path / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")

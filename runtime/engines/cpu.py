@@ -43,13 +43,18 @@ class CpuEngine:
         self._binding = self._session.io_binding()
         self._binding.bind_ortvalue_input("samples", ort.OrtValue.ortvalue_from_numpy(self._window))
         self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
+        self._normalised = np.zeros((1, 1, card.window), np.float32)
+        if len(session.get_outputs()) > 1:
+            self._binding.bind_ortvalue_output("normalised", ort.OrtValue.ortvalue_from_numpy(self._normalised))
 
     def run(self, windows: Floats) -> Floats:
-        check_finite(windows)
         if len(windows) > 1:
+            check_finite(windows)
             return self._session.run(["probabilities"], {"samples": windows})[0]
         self._window[...] = windows
         self._session.run_with_iobinding(self._binding)
+        if not abs(self._normalised.item(0)) > 0:  # NaN or 0 after a bad sample, and always 0 where there is no network
+            check_finite(self._window)
         return self._answer.copy()
 
 

@@ -92,7 +92,7 @@ def test_plain_onnx_runtime_gives_the_same_answer_even_on_flat_windows(model):
     built = small_export(model, "int8")
     samples = np.concatenate([small_run(model)[1].test[:3].samples(), np.full((1, 7500), 2.3, np.float32)])
     session = ort.InferenceSession(built.content)
-    assert [each.shape for each in (*session.get_inputs(), *session.get_outputs())] == [
+    assert [each.shape for each in (*session.get_inputs(), session.get_outputs()[0])] == [
         ["batch", 7500],
         ["batch", len(built.model.classes)],
     ]

@@ -28,15 +28,13 @@ def random(*shape):
     return torch.tensor(np.random.default_rng(0).normal(size=shape))
 
 
-def test_batch_norm_stride_and_steps_fold_into_the_convolution():
+def test_batch_norm_and_stride_fold_into_the_convolution():
     (weights, cnn), x = network("cnn"), random(2, 1, 7040)
     expected = cnn.norm(cnn.conv(x))
     kernel, bias = folds.fold_batch_norm(weights)
     assert torch.allclose(conv1d(x, torch.tensor(kernel), torch.tensor(bias), 128), expected)
     rows, kernel = x.reshape(2, 55, 128).transpose(1, 2), folds.fold_stride(kernel, 128)
     assert torch.allclose(conv1d(rows, torch.tensor(kernel), torch.tensor(bias)), expected)
-    together = conv1d(rows, *map(torch.tensor, folds.fold_steps(kernel, bias, 4)), stride=4)
-    assert torch.allclose(together.transpose(1, 2).reshape(2, 52, 10), expected.transpose(1, 2))
 
 
 def test_the_embedding_folds_into_the_first_attention():

@@ -17,7 +17,7 @@ from runtime.engines import check_target, cuda
 from runtime.model import DEMO, load_newest
 from runtime.timing import Timer
 from tests.support import PREDICT_EACH, ROOT, needs, saved, small_export, small_run
-from train.recipes import PAPER_MODELS
+from train.recipes import MODELS, PAPER_MODELS
 
 no_gpu = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")  # noqa: PTH110
 
@@ -49,6 +49,16 @@ def test_predict_takes_any_number_of_windows_of_any_number_type():
 def test_predict_refuses_what_it_cannot_judge(windows):
     with pytest.raises(UserError, match=r"shape|not finite"):
         load(DEMO).predict(windows)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30])
+@pytest.mark.parametrize("model", MODELS)
+def test_one_bad_sample_anywhere_is_refused_by_every_model(model, bad):
+    for place in (0, 4321, 7499):
+        window = small_run(model)[1].test[:1].samples()
+        window[0, place] = bad
+        with pytest.raises(UserError, match="not finite"):
+            small_export(model, "int8").model.predict(window)
 
 
 def test_a_wrong_known_answer_or_a_newer_format_is_refused(tmp_path):

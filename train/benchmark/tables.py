@@ -26,7 +26,7 @@ def accuracy_tables(rows: list[Row], on_chase: bool, brief: bool) -> list[Table]
         "Best seed %": lambda row: f"{100 * row.best['accuracy']:.1f} ({row.best_seed})" if row.best else "",
         "Paper %": lambda row: f"{paper.ACCURACY.get((row.regime, row.device), {}).get(row.model, '')}" * on_chase,
         "Folds %": lambda row: _spread(row.folds.get("accuracy"), 100, ".1f"),
-        "Own windows %": _over_seeds("own_accuracy", 100),
+        "Own windows %": _over_seeds("own_accuracy", 100) if on_chase else lambda row: "",  # elsewhere none is shared
         "With drift %": _over_seeds("drift_accuracy", 100),
         "Hostile or not %": _over_seeds("hostile_accuracy", 100),
         **(
