@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
-from runtime.commands import Column, Rate, Unit, new_app, run_app
 from train.options import Data, Device, Hostile, Seed, Window
 
 app = new_app()

@@ -18,7 +18,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from firmware_bridge.errors import UserError, run_command
+from firmware_bridge.commands import new_app, run_app
+from firmware_bridge.errors import UserError
 from firmware_bridge.pace import Pacer
 from firmware_bridge.plug import VirtualPlug
 from firmware_bridge.ports import TICK_SECONDS, Settings, open_ports
@@ -35,7 +36,7 @@ from runtime.watch import Watch
 CHUNK = 1 << 16
 Figures = dict[str, float | str]
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app = new_app()
 
 
 def measure_decoder(name: str, make: Callable[[], Decoder], data: bytes) -> Figures:
@@ -149,4 +150,4 @@ def measure(
 
 
 if __name__ == "__main__":
-    run_command(app)
+    run_app(app)

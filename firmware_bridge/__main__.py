@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge.errors import UserError, run_command
+from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.plug import VirtualPlug
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.simulator import ATTACKS, DEVICES, STATES, perform, simulate
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app = new_app()
 
 
 @app.command()
@@ -28,9 +29,9 @@ def play(
     protocol: Annotated[str, typer.Option(help=f"{', '.join(PROTOCOLS)}.")] = "lines",
     speed: Annotated[float, typer.Option(help="Times real time; inf is as fast as it is read.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="The simulator's seed.")] = 0,
-    rate: Annotated[float | None, typer.Option(help="Samples a second, if the recording states none.")] = None,
-    column: Annotated[str | None, typer.Option(help="The recording's column to play.")] = None,
-    unit: Annotated[str | None, typer.Option(help="The recording's unit, if it states none.")] = None,
+    rate: Rate = None,
+    column: Column = None,
+    unit: Unit = None,
 ) -> None:
     """Play a simulated device or a recording into a pseudo-terminal, and print its path."""
     if replay:
@@ -65,4 +66,4 @@ def parse_script(script: str) -> list[tuple[str, float]]:
 
 
 if __name__ == "__main__":
-    run_command(app)
+    run_app(app)

@@ -11,12 +11,12 @@ from typing import Annotated
 import typer
 
 from firmware_bridge import stream
+from firmware_bridge.commands import Column, Json, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.ports import Settings, list_ports, open_ports
 from firmware_bridge.record import record
 from runtime.card import Card
-from runtime.commands import Column, Json, Rate, Unit, new_app, run_app
 from runtime.events import Timing, Window
 from runtime.model import DEMO, load, load_newest
 from runtime.outputs import Send

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,6 +50,7 @@ class Plug:
         self.name, self.card, self.hop = name, card, hop
         self.received = self.lost = self.gaps = 0
         self.block: stream.Block | None = None  # the latest
+        self.arrived = 0.0  # when it came
         self.verdict: Window | None = None
         self.alarm: Alarm | None = None
         self.silent = False
@@ -79,7 +81,7 @@ class Plug:
         previous, self.block = self.block, block
         if not previous or previous[2:] != block[2:]:
             yield from self._adapt(block)
-        self.received += len(block.samples)
+        self.received, self.arrived = self.received + len(block.samples), time.monotonic()
         if self.mismatch:
             return
         samples = self._resampler.push(block.samples) if self._resampler else block.samples

@@ -1,6 +1,5 @@
 """The live view in a terminal: a row for each plug, with alarms and notices scrolling above."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,15 +17,16 @@ from runtime.outputs.lines import printable
 from runtime.plug import Plug
 from runtime.watch import Watch
 
-BARS = "▁▂▃▄▅▆▇█"
-TRACE_POINTS = 40
+BARS = "▁▂▃▄▅▆▇"
+TRACE_POINTS, OTHER_COLUMNS = 40, 92
 RATE_SECONDS = 10  # over which arrivals are counted
 STYLES = {Alarm: "bold red", Clear: "green", Gap: "yellow"}
 
 
 @contextmanager
 def live_view(watch: Watch) -> Iterator[Send]:
-    console, view = Console(highlight=False), _View(watch)
+    console = Console(highlight=False)
+    view = _View(watch, min(max(console.width - OTHER_COLUMNS, 6), TRACE_POINTS))
 
     def send(event: Event) -> None:
         if isinstance(event, Summary):
@@ -39,12 +39,23 @@ def live_view(watch: Watch) -> Iterator[Send]:
 
 
 class _View:
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, watch: Watch, points: int) -> None:
+        self._watch, self._points = watch, points
         self._history: dict[str, deque[tuple[float, int, float]]] = {}  # time, samples so far, level
 
     def render(self) -> Group:
-        table = Table("Plug", "Trace", "Level", "Verdict", "Alarm", "Rate", "Lost", "Latency", box=box.SIMPLE_HEAD)
+        table = Table(
+            "Plug",
+            "Trace",
+            "Level",
+            "Verdict",
+            "Alarm",
+            "Rate",
+            "Lost",
+            "Latency",
+            box=box.SIMPLE_HEAD,
+            collapse_padding=True,
+        )
         for plug in list(self._watch.plugs.values()):
             table.add_row(*self._row(plug))
         footer = f"{self._watch.timer.latency() or 'waiting for the first window'}"
@@ -57,7 +68,7 @@ class _View:
         if plug.block and (not history or history[-1][1] != plug.received):
             finite = plug.block.samples[np.isfinite(plug.block.samples)]
             if len(finite):
-                history.append((time.monotonic(), plug.received, float(finite.mean())))
+                history.append((plug.arrived, plug.received, float(finite.mean())))
         levels = [level for _, _, level in history]
         since = [entry for entry in history if entry[0] >= history[-1][0] - RATE_SECONDS]
         if plug.silent or not plug.block:
@@ -69,7 +80,7 @@ class _View:
         reason = "silent" if plug.silent else plug.alarm and plug.alarm.reason
         return [
             Text(printable(plug.name)),
-            Text(_trace(levels), "red" if reason else "cyan", no_wrap=True),
+            Text(_trace(levels[-self._points :]), "red" if reason else "cyan", no_wrap=True),
             Text(f"{levels[-1]:.4g} {plug.block.unit or ''}" if levels and plug.block else ""),
             _verdict(plug),
             Text(printable(reason), "bold red") if reason else Text("none", "green"),

@@ -25,8 +25,10 @@ def assert_parity(fitted, split, built):
     errors = np.abs(alone - expected).max(axis=1)
     if built.model.card.precision == "float32":
         assert np.mean(errors < 1e-4) >= (0.98 if fitted.head else 1)  # a feature can land on a tree's threshold
+    elif fitted.head and fitted.is_network:  # this forest is grown anew, and differs as two forests do
+        assert errors.mean() < 1.5 / np.sqrt(fitted.weights["forest"][0])
     else:
-        assert errors.mean() < (0.15 if fitted.head and fitted.is_network else 0.02)  # that forest is grown anew
+        assert errors.mean() < 0.02
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

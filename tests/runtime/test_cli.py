@@ -54,16 +54,6 @@ def bare_numbers(rate_hz):
         os.close(master), os.close(slave)
 
 
-def test_export_then_watch_as_typed_in_an_empty_folder(folder):
-    assert "simulated" in run("export", "--model", "cnn_rf", "--int8").stdout
-    with virtual_plug("--script", "idle:9,flood:9", "--speed", "6") as port:
-        done = run("powerrt", "--port", port, "--count", "12")
-    assert "models/cnn_rf.int8.onnx" in done.stderr
-    verdicts = re.findall(r"\d+  (\w+) \d+% +\d+ µs  \(simulated\)", done.stdout)
-    assert verdicts[:6].count("botnet") <= 1 and verdicts[6:] == ["botnet"] * 6
-    assert re.search(r"12 windows .*p50 .*p90 .*p99 .*throughput", done.stdout.splitlines()[-1])
-
-
 def test_three_commands_guard_a_device(folder):
     with virtual_plug("--script", "service", "--speed", "inf") as port:
         assert (

@@ -10,6 +10,7 @@ from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
 from firmware_bridge.errors import UserError
+from runtime.hardware import describe_machine
 from runtime.timing import measure
 from train.appraisal import appraise
 from train.benchmark import regimes, scores
@@ -44,6 +45,7 @@ class Result(Struct):
     classes: dict[str, scores.ClassScores] = {}
     confusion: list[list[int]] = []
     curve: list[list[float]] = []  # training loss and validation accuracy, by epoch
+    machine: str = ""
     skipped: str | None = None  # why this split cannot be fitted or scored
 
 
@@ -109,4 +111,9 @@ def _score(parts: Split, cell: Cell) -> Result:
         f"{figure} of {name}": float(getattr(each, figure)) for name, each in classes.items() for figure in PER_CLASS
     }
     curve = fitted.weights["curve"].tolist() if fitted and "curve" in fitted.weights else []
-    return Result(cell, figures, classes, scores.confusion(test, answers), curve)
+    return Result(cell, figures, classes, scores.confusion(test, answers), curve, _machine())
+
+
+def _machine() -> str:
+    gpu = f"; networks trained on {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{describe_machine()}, PyTorch {torch.__version__}{gpu}"

@@ -11,7 +11,6 @@ import msgspec
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import safe_name
-from runtime.hardware import describe_machine
 from runtime.outputs.table import print_table
 from runtime.storage import write_whole
 from train.benchmark import charts, paper, tables
@@ -37,7 +36,7 @@ def publish(data: Dataset, results: list[Result], folder: Path | None = None) ->
         safe_name(name) + "-as-published" * cell.as_published + "-quick" * bool(cell.most_windows)
     )
     document = {"data": name, "digest": data.digest, "simulated": data.simulated, "rows": rows, "cells": results}
-    write_whole(folder / "results.json", msgspec.json.encode(document | {"machine": describe_machine()}))
+    write_whole(folder / "results.json", msgspec.json.encode(document))
     write_whole(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
     write_whole(folder / "report.html", _html(data, name, rows, results, skipped).encode())
     for table in (
@@ -107,7 +106,7 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
         cell=cell,
         seeds=sorted({each.cell.seed for each in results}),
         folds=max(each.cell.folds for each in results),
-        machine=describe_machine(),
+        machines=sorted({each.machine for each in results if each.machine}),
         tables=[
             *tables.accuracy_tables(rows, on_chase, False),
             tables.cost_table(rows, on_chase),

@@ -1,0 +1,42 @@
+"""Files that a release has written. They are never made again: later releases must open them as they are."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from export.build import emit
+from firmware_bridge.errors import UserError
+from runtime import load
+from tests.support import ROOT, small_run
+from train.graph import as_function
+from train.runs import read_run
+
+SAMPLES = ROOT / "tests/samples/format-1"
+STORED = np.load(SAMPLES / "answers.npz")
+
+
+def test_a_model_file_gives_its_stored_answers():
+    model = load(SAMPLES / "cnn_rf.int8.onnx")
+    assert (model.classes, model.window, model.rate_hz, model.unit) == (["idle", "botnet"], 300, 5000, "W")
+    assert model.card.alarm and model.card.trained_on.simulated
+    assert model.predict(STORED["windows"]) == pytest.approx(STORED["file"], abs=0.05)
+
+
+@pytest.mark.parametrize("model", ["svm", "cnn_rf", "edge", "baseline"])
+def test_a_run_gives_its_stored_answers_and_exports(model):
+    fitted = read_run(SAMPLES / model)
+    graph, _ = emit(fitted, small_run(model, 300, 2)[1].train, "cpu", "float32")
+    for predict in (fitted.predictor(), as_function(graph, "probabilities")):
+        assert predict(STORED["windows"]) == pytest.approx(STORED[model], abs=0.02)
+
+
+def test_a_newer_or_damaged_run_gets_a_clear_message(tmp_path):
+    run = shutil.copytree(SAMPLES / "svm", tmp_path / "run")
+    (run / "weights.npz").write_bytes((run / "weights.npz").read_bytes()[:100])
+    with pytest.raises(UserError, match="damaged; delete it"):
+        read_run(run)
+    (run / "card.json").write_text(json.dumps({"format": 2, "layout": "unknown"}))
+    with pytest.raises(UserError, match=r"format 2 .* upgrade powerrt"):
+        read_run(run)
