@@ -21,7 +21,7 @@ def test_a_model_file_gives_its_stored_answers():
     model = load(SAMPLES / "cnn_rf.int8.onnx")
     assert (model.classes, model.window, model.rate_hz, model.unit) == (["idle", "botnet"], 300, 5000, "W")
     assert model.card.alarm and model.card.trained_on.simulated
-    assert model.predict(STORED["windows"]) == pytest.approx(STORED["file"], abs=0.05)
+    assert model.predict(STORED["windows"]) == pytest.approx(STORED["exported"], abs=0.05)
 
 
 @pytest.mark.parametrize("model", ["svm", "cnn_rf", "edge", "baseline"])
