@@ -1,5 +1,6 @@
 """Build, verify, write and report: what `python -m export` does with a run."""
 
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -92,6 +93,10 @@ def _report(
     if card.alarm:
         budget, minutes = card.alarm.false_alarms_a_day, card.alarm.normal_seconds / 60
         lines.append(("alarms", f"set for {budget:g} false a day, from {minutes:.1f} minutes of held-out normal data"))
+        windows = math.ceil(card.alarm.threshold / (card.alarm.clip - card.alarm.allowance))
+        lines.append(
+            ("", f"an alarm takes {windows} hostile windows at least, {windows * card.tail / card.rate_hz:.3g} s")
+        )
     lines += [(card.target, note) for note in notes]
     lines.append(("wrote", ", ".join(map(str, files))))
     print("\n".join(f"{name:<11}{text}" for name, text in lines), flush=True)

@@ -163,6 +163,8 @@ def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
     shapes = [tuple(index for index, cell in enumerate(row) if _is_number(cell)) for row in top]
     usual = Counter(filter(None, reversed(shapes))).most_common(1)[0][0]
     first = shapes.index(usual)
+    if first and len(top[first - 1]) == len(top[first]) > 8 and any(map(names.is_label, top[first - 1])):
+        return _names(top[first - 1]), first  # numbered columns, whose row has another shape than the data's
     width = max(index for index, cell in enumerate(top[first]) if cell.strip()) + 1
     counting = width > 8 and [top[first][index].strip() for index in usual] == [str(n) for n in range(len(usual))]
     labelled = [any(map(names.is_label, row)) for row in top[: first + 1]]

@@ -24,7 +24,7 @@ from runtime.windowing import Windower
 
 SLOWEST = 0.95  # of the model's rate
 SAME_RATE = 0.002  # clocks differ by this much, and filtering would only blur
-WINDOWS_SAVED = 16
+WINDOWS_SAVED, BLIND_WINDOWS = 16, 3
 SILENT = "silent"
 QUANTITIES = {"W": "power", "A": "current"}
 
@@ -53,7 +53,9 @@ class Plug:
         self.arrived = 0.0  # when it came
         self.verdict: Window | None = None
         self.alarm: Alarm | None = None
-        self.silent = False
+        self.down = self.silent = False
+        self._silence: Alarm | None = None
+        self._heard_at = 0  # where the last usable window began
         self.mismatch: str | None = None  # why the model cannot read this source
         self._alarms = alarms
         self._evidence = card.alarm and Evidence(card.alarm, hop / card.tail)
@@ -68,29 +70,26 @@ class Plug:
     def interrupt(self, gap: stream.Gap) -> Iterator[Event]:
         self.gaps, self.lost = self.gaps + 1, self.lost + (gap.lost or 0)
         self._restart(self._step)
-        yield Gap(self.name, self.received, gap.reason, gap.lost)
-        if gap.down and not self.silent:
-            self.silent, self.verdict = True, None
-            if not self.unvalidated:
-                yield Alarm(self.name, self.received, SILENT, gap.reason)
+        self.down = gap.down
+        yield from self._report(Gap(self.name, self.received, gap.reason, gap.lost))
 
     def receive(self, block: stream.Block) -> Iterator[Event | Cut]:
-        if self.silent and not self.unvalidated:
-            yield Clear(self.name, self.received, SILENT)
-        self.silent = False
+        self.down = False
         previous, self.block = self.block, block
         if not previous or previous[2:] != block[2:]:
             yield from self._adapt(block)
         self.received, self.arrived = self.received + len(block.samples), time.monotonic()
         if self.mismatch:
+            yield from self._heard(self.received)
             return
         samples = self._resampler.push(block.samples) if self._resampler else block.samples
         for offset, window in self._windower.push(samples):
             start = self._origin + round(offset * self._step)
             if math.isfinite(np.vdot(window, window)):
+                yield from self._heard(start)
                 yield Cut(start, window, *level_and_spread(window))
             else:
-                yield Gap(self.name, start, "the window holds a value that is not a finite number")
+                yield from self._report(Gap(self.name, start, "the window holds a value that is not a finite number"))
 
     def judge(self, cut: Cut, probabilities: Floats, latency_us: float) -> Iterator[Event]:
         card = self.card
@@ -116,6 +115,21 @@ class Plug:
         if not self._evidence.total:
             self._suspects.clear()
 
+    def _report(self, gap: Gap) -> Iterator[Event]:
+        """A plug that gives nothing to judge is as silent as a dead one."""
+        yield gap
+        blind = gap.start - self._heard_at >= BLIND_WINDOWS * max(self.card.window, self.hop) * self._step
+        if (self.down or blind) and not self.silent:
+            self.silent, self.verdict = True, None
+            if not self.unvalidated:
+                self._silence = Alarm(self.name, gap.start, SILENT, gap.reason)
+                yield self._silence
+
+    def _heard(self, start: int) -> Iterator[Clear]:
+        if self._silence:
+            yield Clear(self.name, start, SILENT)
+        self.silent, self._silence, self._heard_at = False, None, start
+
     def _adapt(self, block: stream.Block) -> Iterator[Notice]:
         """Follow a new rate, unit or origin."""
         card, known = self.card, self.mismatch
@@ -124,10 +138,11 @@ class Plug:
         self._restart(1.0 if self.mismatch or abs(step - 1) < SAME_RATE else step)
         if not known and (self.mismatch or self.unvalidated):
             cause = self.mismatch or "the model was trained on simulated data and this source is not the simulator"
+            port = "PORT" if Path(self.name).is_file() else shlex.quote(self.name)
             yield Notice(
                 self.name,
                 f"no verdicts, as {cause}. To make a model for this plug, run `powerrt record --port "
-                f"{shlex.quote(self.name)} --label normal`, then `python -m export --model baseline --data recordings`",
+                f"{port} --label normal`, then `python -m export --model baseline --data recordings`",
             )
 
     def _restart(self, step: float) -> None:

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_readmes_commands_run_in_an_empty_folder(folder):
     blocks = re.findall(r"```console\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     verdicts = []
-    with VirtualPlug(perform("router", [("idle", math.inf)], 0), "framed", speed=100) as plug:
+    with VirtualPlug(perform("router", [("idle", math.inf)], 0), "framed", speed=500) as plug:
         for line in "".join(blocks).splitlines():
             command = shlex.split(line.removeprefix("python -m ").replace("/dev/ttyUSB0", plug.path))
             if command[:2] == ["powerrt", "--port"]:

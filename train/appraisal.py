@@ -64,10 +64,12 @@ def alarm_settings(normal: Windows, hostile: NDArray, budget: float) -> AlarmSet
     odds = np.array([log_odds(value, CLIP) for value in hostile.tolist()])
     # One made-up window, a little worse than any seen, stands for the errors that so little data cannot show.
     odds_and_unseen = np.append(odds, min(odds.max(initial=0) + 1, CLIP))
-    allowance = max(float(odds_and_unseen.mean()) + 0.5, 0.0)
+    allowance = float(
+        np.clip(odds_and_unseen.mean() + 0.5, 0, CLIP / 2)
+    )  # bounded, so that an alarm is always possible
     evidence = odds_and_unseen - allowance
     decay = math.inf
-    if evidence.max() > 0:
+    if evidence.max() > 0 > evidence.mean() + 1e-3:
         decay = brentq(lambda decay: logsumexp(decay * evidence) - math.log(len(evidence)), 1e-6, 1e9)
     in_theory = math.log(max(DAY_S * rate_hz / normal.tail / budget, 1)) / decay
 

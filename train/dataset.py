@@ -89,7 +89,17 @@ class Dataset:
         kept = [recording for recording, names in zip(self.recordings, self.devices, strict=True) if device in names]
         if not kept:
             raise UserError(f"{self.name} has no device {device!r}; choose from {', '.join(self.device_names)}")
-        return replace(self, name=f"{self.name} ({device})", recordings=tuple(kept), devices=((device,),) * len(kept))
+        present = {label for recording in kept for _, label in recording.labels}
+        classes, hostile = (tuple(name for name in names if name in present) for names in (self.classes, self.hostile))
+        alone = replace(
+            self, recordings=tuple(kept), devices=((device,),) * len(kept), classes=classes, hostile=hostile
+        )
+        return replace(alone, name=f"{self.name} ({device})")
+
+    def describe(self) -> str:
+        classes = ", ".join(name + " (hostile)" * (name in self.hostile) for name in self.classes)
+        devices = f" from {len(self.device_names)} devices" * (len(self.device_names) > 1)
+        return f"{self.name}: {len(self.recordings)} recordings{devices} at {self.rate_hz:g} Hz; classes: {classes}"
 
 
 @dataclass(frozen=True, eq=False)

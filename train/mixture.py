@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import iqr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -13,6 +14,7 @@ from train.graph import Graph, Value, graph_function
 from train.statistics import scale_lengths
 
 MOST_PARTS, WINDOWS_A_PART = 32, 10
+NOVEL = 0.7  # in strangeness: twice the cost of nearly every training window
 TYPICAL_LOG_ODDS = -5.0  # what the median normal window scores
 
 
@@ -29,7 +31,9 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
     """
     weights = {"floors": np.maximum(train[:, 1:].mean(axis=0) * 1e-3, 1e-30)}  # so that a flat window has a logarithm
     logs = graph_function(train.shape[1], lambda g: _with_logs(g, g.samples, weights))(train).astype(float)
-    centre, scale = logs.mean(axis=0), logs.std(axis=0) + 1e-4 * np.abs(logs).mean(axis=0) + 1e-30
+    # The parts are rounded in proportion to the scale, so a rare burst of work must not set it.
+    centre, deviation = logs.mean(axis=0), logs.std(axis=0)
+    scale = np.clip(2 * iqr(logs, axis=0), deviation / 10, deviation) + 1e-4 * np.abs(logs).mean(axis=0) + 1e-30
     parts = int(np.clip(seen // WINDOWS_A_PART, 1, MOST_PARTS))
     mixture = GaussianMixture(parts, reg_covar=np.clip((25 / seen) ** 3, 1e-5, 0.3), max_iter=30, random_state=seed)
     with warnings.catch_warnings():
@@ -43,8 +47,10 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
         "means": np.einsum("kf,kfg->kg", mixture.means_, whitening).ravel(),
         "costs": costs - costs.min() + 1,
     }
-    strangeness = graph_function(train.shape[1], lambda g: _strangeness(g, g.samples, weights))(held_out)
-    typical, high = np.percentile(strangeness, [50, 99])
+    strangeness = graph_function(train.shape[1], lambda g: _strangeness(g, g.samples, weights))
+    # Held-out behaviour that is wholly new must not push the threshold past every attack.
+    furthest = np.percentile(strangeness(train), 99) + NOVEL
+    typical, high = np.minimum(np.percentile(strangeness(held_out), [50, 99]), furthest)
     threshold = max(high, typical + 0.5) + 3 / np.sqrt(unseen)
     return weights | {"threshold": np.array(threshold), "steepness": np.array(TYPICAL_LOG_ODDS / (typical - threshold))}
 

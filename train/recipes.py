@@ -75,6 +75,8 @@ def check_enough(model: str, parts: Split) -> None:
         return
     if len(data.classes) < 2:
         raise UserError(f"{data.name} has one class, {data.classes[0]!r}; record another, or use --model baseline")
+    if data.hostile == data.classes:
+        raise UserError(f"every class of {data.name} is hostile, so no alarm could be set; record normal behaviour too")
     for name, count in zip(data.classes, np.bincount(parts.train.labels, minlength=len(data.classes)), strict=True):
         if count < 2:
             example = next(each.name for each in data.recordings if name in dict(each.labels).values())
@@ -82,9 +84,9 @@ def check_enough(model: str, parts: Split) -> None:
                 f"class {name!r} gives {count} whole, finite windows of {window} samples to train on (see {example}); "
                 "record more of it, or lower --window"
             )
-    if not len(parts.validation):
+    if parts.validation.hostile.all():
         raise UserError(
-            f"{data.name} is too short to hold out a window of {window} samples; record more, or lower --window"
+            f"{data.name} is too short to hold out a normal window of {window} samples; record more, or lower --window"
         )
 
 

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from firmware_bridge.errors import UserError
+from firmware_bridge.timeline import same_rate
 from runtime.card import Card, read_card
 from runtime.storage import write_whole
 from train.dataset import Dataset
@@ -45,20 +46,30 @@ def obtain(model: str, source: Source, data: Dataset, window: int | None, seed: 
 
 
 def recall(path: str | None, asked: Source, model: str | None = None) -> tuple[Source, Dataset, Card | None]:
-    """The data that a command means. What it leaves out comes from the newest run that fits, whose card is returned."""
+    """The data that a command means. What it leaves out comes from the newest run on that data, while it still fits.
+
+    The card is that run's, if its window and seed can serve for `model`.
+    """
     if path and path != SIMULATED:
         path = str(Path(path).resolve())
     earlier = [run for run in _earlier_runs() if path in (None, run[0].path)]
-    earlier = [run for run in earlier if run[0].device == asked.device or not (path or asked.device)]
-    if not earlier:
-        source = replace(asked, path=path or next((run[0].path for run in _earlier_runs()), SIMULATED))
-        return source, load_source(source), None
-    before, card = next((run for run in earlier if run[1].model == model), earlier[0])
-    source = replace(before, **{name: value for name in asked.__struct_fields__[1:] if (value := getattr(asked, name))})
-    data = load_source(source)
-    if source.hostile and not asked.hostile and card.model != "baseline" and data.classes != card.classes:
+    before, card = next((run for run in earlier if run[1].model == model), earlier[0] if earlier else (Source(), None))
+    source = replace(
+        asked,
+        path=path or before.path,
+        device=asked.device or (None if path else before.device),
+        hostile=asked.hostile or before.hostile,
+    )
+    try:
+        remembered = {name: getattr(asked, name) or getattr(before, name) for name in ("rate_hz", "column", "unit")}
+        source, data = (tried := replace(source, **remembered)), load_source(tried)
+    except UserError:
+        data = load_source(source := replace(source, hostile=asked.hostile))
+    if source.hostile and not asked.hostile and not set(data.classes) <= set(before.classes):
         raise UserError(f"the classes of {data.name} are now {', '.join(data.classes)}; say again which are --hostile")
-    return source, data, card if card.model == model else None
+    say(data.describe())
+    serves = card and card.model == model and source.device == before.device and same_rate(card.rate_hz, data.rate_hz)
+    return replace(source, classes=data.classes), data, card if serves else None
 
 
 def write_run(folder: Path, fitted: Fitted, source: Source) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from firmware_bridge.errors import UserError
 from train.dataset import Dataset, Span, Windows, cut
 
 SHARES = (0.7, 0.15, 0.15)
-ENOUGH_RECORDINGS = 5  # a class with fewer is split by time
+ENOUGH_RECORDINGS = 5  # a class with fewer, or with a third of its time in one, is split by time
+WINDOWS_A_ROUND, MOST_ROUNDS = 40, 20
 SHORTEST_WINDOW, LONGEST_WINDOW = 16, 65_536
 
 
@@ -49,10 +51,16 @@ def deal(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int
     parts: list[list[Span]] = [[] for _ in shares]
     for _, group in sorted(by_labels.items()):
         whole = data.split == "by recording" and len({span.recording for span in group}) == len(group)
-        if whole and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
+        sizes = [span.stop - span.start for span in group]
+        if whole and 3 * max(sizes) <= sum(sizes) and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
             dealt = _deal_recordings(data, group, shares)
         else:
-            dealt = [pair for span in group for pair in _deal_time(data, span, shares, gap)]
+            dealt = [
+                pair
+                for span in group
+                for each in _rounds(data, span, gap)
+                for pair in _deal_time(data, each, shares, gap)
+            ]
         for part, span in dealt:
             parts[part].append(span)
     return [joined(part) for part in parts]
@@ -67,6 +75,13 @@ def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) 
     turns = sorted(((turn + 0.5) / count, part) for part, count in enumerate(counts) for turn in range(count))
     by_device = sorted(shuffled, key=lambda span: data.devices[span.recording])
     return [(part, span) for (_, part), span in zip(turns, by_device, strict=True)]
+
+
+def _rounds(data: Dataset, span: Span, gap: int) -> list[Span]:
+    """Normal behaviour alone is split in several rounds, so that what a device does only late on is learnt too."""
+    count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_A_ROUND * gap), 1), MOST_ROUNDS)
+    edges = np.linspace(span.start, span.stop + gap, count + 1).astype(int).tolist()
+    return [Span(span.recording, start, stop - gap) for start, stop in pairwise(edges)]
 
 
 def _deal_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> list[tuple[int, Span]]:

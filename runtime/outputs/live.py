@@ -71,7 +71,7 @@ class _View:
                 history.append((plug.arrived, plug.received, float(finite.mean())))
         levels = [level for _, _, level in history]
         since = [entry for entry in history if entry[0] >= history[-1][0] - RATE_SECONDS]
-        if plug.silent or not plug.block:
+        if plug.down or not plug.block:
             rate_hz = 0.0
         elif since and since[-1][0] - since[0][0] > RATE_SECONDS / 2:
             rate_hz = (since[-1][1] - since[0][1]) / (since[-1][0] - since[0][0])

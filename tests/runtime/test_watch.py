@@ -184,3 +184,11 @@ def test_plugs_share_a_batch_and_nothing_else():
     assert labels(each for each in found if each.source == "a") == labels(watched(block(calm)))
     assert [each.source for each in found if isinstance(each, events.Alarm)] == ["c"]
     assert (watch.summary().windows, watch.summary().gaps, watch.summary().latency.calls) == (6, 4, 3)
+
+
+@pytest.mark.parametrize("trouble", [[block(np.full(7500, np.nan))], [block(np.full(7000, 2)), Gap("plug", "lost")]])
+def test_a_plug_that_gives_nothing_usable_is_silent(trouble):
+    good = block(story(("service", 1.5)))
+    assert not watched(good, *trouble, good, kind=events.Alarm)
+    found = watched(good, *trouble * 6, good, kind=events.Alarm | events.Clear)
+    assert [(type(each), each.reason) for each in found] == [(events.Alarm, "silent"), (events.Clear, "silent")]

@@ -126,6 +126,8 @@ def test_a_label_column_labels_each_row_and_blank_rows_are_left_out(tmp_path):
         (noise("b", "bad", unit="A"), r"b\.pwr is in A but .*a\.pwr is in W"),
         (noise("b", "bad", rate_hz=None), r"b\.pwr does not state its rate"),
         (replace(noise("b", ""), labels=()), r"b\.pwr has no label"),
+        (noise("b", "bad", simulated=True), r"b\.pwr is from the simulator"),
+        (noise("b", "unfamiliar"), "means something else"),
         (noise("b", "Good"), "both 'Good' and 'good'"),
     ],
 )
@@ -146,3 +148,29 @@ def test_powerids_gives_its_authors_figure(real_data, folder):
     assert np.mean([result.figures["macro_f1"] for result in results]) == pytest.approx(0.775, abs=0.02)
     short, long = (arrange(data, "single", "bose", window).test for window in (30, 120))
     assert np.array_equal(short.starts + 30, long.starts + 120) and np.array_equal(short.labels, long.labels)
+
+
+@pytest.mark.parametrize("header", ["trial,{},label", ",{},label", "trial,{},Class"])
+@pytest.mark.parametrize("column", ["{}", "p{} (mW)"])
+def test_only_the_numbered_columns_of_a_table_are_samples(tmp_path, header, column):
+    rows = np.random.default_rng(0).normal(2, 0.1, (30, 40)).round(4)
+    lines = [f"{index},{','.join(map(str, row))},{index % 2}" for index, row in enumerate(rows)]
+    (tmp_path / "t.csv").write_text("\n".join([header.format(",".join(map(column.format, range(40)))), *lines]))
+    data = load_source(Source(str(tmp_path / "t.csv"), hostile=("1",), rate_hz=10))
+    assert (data.window, data.unit) == (40, "W" if "mW" in column else None)
+    assert data.recordings[1].samples == pytest.approx(rows[1::2].ravel() * (1e-3 if data.unit else 1))
+
+
+def test_a_wide_recording_is_not_a_table_of_windows(tmp_path):
+    header = ",".join(["time (s)", "power (W)", *map("aux{}".format, range(20)), "label"])
+    (tmp_path / "wide.csv").write_text(
+        "\n".join([header, *(f"{row},{row + 5}{',0' * 20},normal" for row in range(50))])
+    )
+    assert load_source(Source(str(tmp_path / "wide.csv"))).recordings[0].samples.tolist() == list(range(5, 55))
+
+
+def test_labels_above_sessions_are_not_taken_for_devices(tmp_path):
+    for label in ("normal", "mirai"):
+        write_recording(replace(noise(label, ""), labels=()), tmp_path / label / "day1", "1")
+    with pytest.raises(UserError, match="DEVICE/LABEL/file"):
+        load_source(Source(str(tmp_path)))

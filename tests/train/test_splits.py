@@ -113,3 +113,17 @@ def test_data_that_cannot_be_trained_on_is_named(recordings, message):
 def test_baseline_says_when_it_has_seen_too_little():
     with pytest.raises(UserError, match="too little normal behaviour to set a threshold"):
         prepare("baseline", dataset(noise("brief", "good", 600), hostile=()), 50)
+
+
+@pytest.mark.parametrize("place", range(5))
+def test_one_long_recording_among_short_ones_is_mostly_trained_on(place):
+    data = dataset(*(noise(str(n), "good", 7200 if n == place else 60) for n in range(5)), hostile=())
+    assert len(prepare("baseline", data, 30).train) > 120
+
+
+def test_data_with_nothing_normal_or_a_device_with_one_class_is_refused():
+    recordings = noise("a", "good"), noise("b", "bad")
+    with pytest.raises(UserError, match="every class"):
+        prepare("rf", dataset(*recordings, hostile=("bad", "good")), 50)
+    with pytest.raises(UserError, match="one class, 'good'"):
+        prepare("rf", dataset(*recordings, devices=(("lamp",), ("tv",))).only("lamp"), 50)

@@ -10,6 +10,7 @@ from firmware_bridge.recording import Recording
 from runtime import Model
 from runtime.card import Card
 from runtime.events import Alarm, Clear
+from runtime.plug import SILENT
 from runtime.timing import Predict
 from runtime.watch import Watch
 from train.dataset import Dataset, Span, Windows
@@ -60,8 +61,8 @@ def _alarms(model: Model, data: Dataset, span: Span) -> list[list[int]]:
     )
     for tick in stream.replay(part, data.rate_hz):
         for event in watch.feed(tick):
-            if isinstance(event, Alarm):
+            if isinstance(event, Alarm) and event.reason != SILENT:
                 alarms.append([span.start + event.start + model.window, span.stop])
-            elif isinstance(event, Clear):
+            elif isinstance(event, Clear) and event.reason != SILENT:
                 alarms[-1][1] = span.start + event.start + model.window
     return alarms

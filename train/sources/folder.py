@@ -26,7 +26,7 @@ def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None
         folders = list(file.relative_to(root).parts[:-1])
         if not recording.labels:
             if not folders:
-                raise UserError(f"{file} has no label; put it in a folder named for its class, or add a label column")
+                raise UserError(f"{file} has no label; give --data a folder of class folders, or add a label column")
             recording = replace(recording, labels=((0, folders.pop()),))
         elif folders and folders[-1] == safe_name(recording.labels[0][1]):
             folders.pop()
@@ -34,9 +34,6 @@ def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None
         devices.append((folders[0] if folders else root.name,))
         _check_alike(recording, recordings[0])
     classes = sorted({label for recording in recordings for _, label in recording.labels})
-    for one, other in zip(by_case := sorted(classes, key=str.casefold), by_case[1:], strict=False):
-        if one.casefold() == other.casefold():
-            raise UserError(f"{path} has both {one!r} and {other!r} as labels; spell each class one way")
     return Dataset(path.resolve().name, tuple(recordings), tuple(devices), tuple(classes), ())
 
 
@@ -71,3 +68,6 @@ def _check_alike(recording: Recording, first: Recording) -> None:
             f"{recording.name} is in {recording.unit or 'no stated unit'} but {first.name} is in "
             f"{first.unit or 'no stated unit'}; keep one quantity in a data folder, and state it with --unit"
         )
+    if recording.simulated != first.simulated:
+        made_up, real = (recording, first) if recording.simulated else (first, recording)
+        raise UserError(f"{made_up.name} is from the simulator but {real.name} is not; move the simulated ones away")
