@@ -65,7 +65,7 @@ def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[o
         probabilities = g.classify(x, classifier(fitted.weights, columns))
     else:
         probabilities, g.precisions["mixture"] = mixture_probabilities(g, x, fitted.weights), "float32"
-    graph = g.finish(g.outputs(probabilities))
+    graph = g.finish(g.outputs(probabilities, len(fitted.card.classes)))
     shape: list[str | int] = ["batch", len(fitted.card.classes)]
     graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
     return graph, g.precisions

@@ -44,8 +44,7 @@ class Layers(Graph):
             self._normalised = self.op.InstanceNormalization(x, self.constant([1]), self.constant([0]), epsilon=epsilon)
             return self._normalised
         ones = self.op.Expand(self.constant(1), [self.window])
-        self._normalised = self.op.LayerNormalization(x, ones, epsilon=epsilon)
-        return self.cast(self._normalised, self._real)
+        return self.cast(self.op.LayerNormalization(x, ones, epsilon=epsilon), self._real)
 
     def cast(self, x: Value, dtype: type) -> Value:
         return self.op.Cast(x, to=ir.DataType.from_numpy(np.dtype(dtype))) if self.precision == "float16" else x
@@ -53,9 +52,6 @@ class Layers(Graph):
     def dense(self, name: str, x: Value, *layers: folds.Affine, rectify: bool = False) -> list[Value]:
         """Each of `layers` applied to `x`, or with `rectify` to its positive part."""
         op, outputs = self.op, []
-        if self.on_gpu and len(layers) > 1:  # one wide product saves launches
-            (joined,) = self.dense(name, x, folds.Affine(*map(np.hstack, zip(*layers, strict=True))))
-            return op.Split(joined, axis=2, num_outputs=len(layers), _outputs=len(layers))
         # Quantizing a rectified input clips it at 0 anyway.
         x = self._input(name, op.Relu(x) if rectify and not self._integers else x)
         for matrix, bias in layers:
@@ -151,15 +147,14 @@ class Layers(Graph):
         self.precisions["classifier"] = "float32"
         return self.op.Softmax(self.op.Gemm(x, *map(self.constant, layer)))
 
-    def outputs(self, probabilities: Value) -> dict[str, Value]:
-        """One bad sample turns a whole normalised window to NaN, which spares the runtime a pass over the samples."""
-        op, normalised = self.op, self._normalised
+    def outputs(self, probabilities: Value, classes: int) -> dict[str, Value]:
+        """Where a graph can show a bad sample for next to nothing, it spares the runtime a pass over the samples."""
         if self.on_gpu:
-            witness = self.columns(op.Flatten(normalised), 0, 1) if normalised else op.ReduceMean(self.samples, [1])
-            return {"probabilities": op.Add(probabilities, op.Mul(witness, 0.0))}
-        return {"probabilities": probabilities} | (
-            {"normalised": normalised} if normalised and self.target == "cpu" else {}
-        )
+            energy = self.op.ReduceSum(self.op.Mul(self.samples, self.samples), [1])
+            return {"probabilities": self.op.Gemm(energy, self.constant(np.full((1, classes), 1e-37)), probabilities)}
+        if self._normalised and self.target == "cpu":
+            return {"probabilities": probabilities, "normalised": self._normalised}
+        return {"probabilities": probabilities}
 
     def _integer_convolution(
         self, x: Value, kernel: NDArray, bias: NDArray, steps: int = 1, blanks: int = 0

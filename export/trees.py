@@ -139,12 +139,9 @@ def _as_tensors(g: Layers, features: Value, trees: Trees) -> Value:
     )
     sides = (by_number(np.arange(len(scores)), number[side]) for side in (trees.left, trees.right))
     following = op.Where(goes_left, *sides)
-    depth, level = 0, trees.roots
-    while len(level := level[~is_leaf[level]]):
-        depth, level = depth + 1, np.concatenate([trees.left[level], trees.right[level]])
-    while depth > 5:  # looking the table up in itself doubles its stride
-        depth, following = (depth + 1) // 2, op.GatherElements(following, following, axis=1)
     reached = op.Gather(following, g.constant(number[trees.roots], np.int32), axis=1)
-    for _ in range(depth - 1):
+    level = np.concatenate([trees.left[trees.roots], trees.right[trees.roots]])
+    while len(level := level[~is_leaf[level]]):
         reached = op.GatherElements(following, reached, axis=1)
+        level = np.concatenate([trees.left[level], trees.right[level]])
     return op.ReduceSum(op.Gather(g.constant(scores), reached), [1], keepdims=0)

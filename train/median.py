@@ -16,7 +16,7 @@ def median(g: Graph, mean: Value, deviation: Value, z: Value) -> Value:
     if g.window <= (256 if g.on_gpu else 2048):
         upper_half, _ = g.op.TopK(g.samples, [g.window // 2 + 1], _outputs=2)
         return g.op.ReduceMean(g.columns(upper_half, (g.window - 1) // 2, g.window), [1])
-    base, digits = (11, 4) if g.on_gpu else (2, 14)  # a GPU pays for each step, and a CPU for each comparison
+    base, digits = (8, 5) if g.on_gpu else (2, 14)  # a GPU pays for each step, and a CPU for each comparison
     return _nearest_middle(g, g.op.Add(mean, g.op.Mul(deviation, _balance_point(g, z, base, digits))))
 
 

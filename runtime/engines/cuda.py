@@ -65,7 +65,7 @@ def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
 
     description = f"ONNX Runtime {ort.__version__} with CUDA on {gpu.name}"
     emulated = ", which computes INT8 layers in float32" * (card.precision == "int8")
-    return GpuEngine(description + emulated, card.window, len(card.classes), prepare, spoils=True)
+    return GpuEngine(description + emulated, card.window, len(card.classes), prepare)
 
 
 @contextlib.contextmanager

@@ -70,9 +70,8 @@ def call(function: str, *arguments: object) -> Any:
 class GpuEngine:
     largest_batch = LARGEST_BATCH
 
-    def __init__(self, description: str, window: int, classes: int, prepare: Prepare, spoils: bool) -> None:
+    def __init__(self, description: str, window: int, classes: int, prepare: Prepare) -> None:
         self.description, self._prepare, self._context = description, prepare, find_gpu().context
-        self._spoils = spoils  # whether the graph can be trusted to pass a bad sample on to its answer
         call("cuCtxSetCurrent", self._context)
         self._releases: list[tuple[str, Any]] = []
         weakref.finalize(self, _release, self._context, self._releases).atexit = False
@@ -98,7 +97,7 @@ class GpuEngine:
             call("cuMemcpyHtoDAsync", self._on_card, windows.ctypes.data, windows.nbytes, self._stream)
         self._launches[batch]()
         call("cuStreamSynchronize", self._stream)
-        check_finite(self._answers[:count] if self._spoils else windows)
+        check_finite(self._answers[:count])  # a portable graph passes a bad sample on to its answer
         return self._answers[:count].copy()
 
     def _capture(self, batch: int) -> Callable[[], object]:

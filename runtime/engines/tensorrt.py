@@ -63,8 +63,7 @@ def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
 
         return infer
 
-    # Its optimiser may drop the product with 0 that carries a NaN.
-    return GpuEngine(f"{_version()} on {find_gpu().name}", card.window, len(card.classes), prepare, spoils=False)
+    return GpuEngine(f"{_version()} on {find_gpu().name}", card.window, len(card.classes), prepare)
 
 
 def prebuild(path: Path, card: Card) -> str:

@@ -52,7 +52,7 @@ def test_one_job_two_jobs_and_a_dask_cluster_give_the_same_table(tmp_path, monke
 
 
 def test_a_killed_grid_resumes_and_changed_data_is_never_reused(folder):
-    own_recordings(folder / "mine")
+    own_recordings(folder / "mine", count=6)
     options = ["benchmark", "--data", "mine", "--hostile", "flood", "--model", "rf", "--jobs", "1"]
     process = subprocess.Popen([sys.executable, "-m", "train", *options], stderr=subprocess.DEVNULL)
     while len(list(CELLS.glob("*.json"))) < 2 and process.poll() is None:
