@@ -9,7 +9,6 @@ import typer
 
 from export.build import build
 from firmware_bridge.commands import new_app, run_app
-from firmware_bridge.recording import Recording
 from firmware_bridge.simulator import RATE_HZ, perform
 from firmware_bridge.stream import Block
 from runtime import Model
@@ -31,7 +30,7 @@ def guard(
 ) -> None:
     """Count false alarms and time the detection of floods. All of it is simulated."""
     episodes = list(perform("router", [("service", 60 * minutes)], seed=0))
-    recording: Recording = replace(episodes[0], samples=np.concatenate([each.samples for each in episodes]))
+    recording = replace(episodes[0], samples=np.concatenate([each.samples for each in episodes]))
     data = Dataset("simulated", (replace(recording, labels=((0, NORMAL),)),), (("router",),), (NORMAL,), ())
     split = prepare("baseline", data, data.default_window)
     model = build(train_model("baseline", split, seed=42), split).model

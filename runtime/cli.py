@@ -1,10 +1,9 @@
 """The `powerrt` command."""
 
 import os
-import signal
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +12,13 @@ import typer
 from firmware_bridge import stream
 from firmware_bridge.commands import Column, Json, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
-from firmware_bridge.files import read_recording
 from firmware_bridge.ports import Settings, list_ports, open_ports
 from firmware_bridge.record import record
-from runtime.card import Card
 from runtime.events import Timing, Window
 from runtime.model import DEMO, load, load_newest
 from runtime.outputs import Send
 from runtime.outputs.lines import printable, write_json, write_text
-from runtime.plug import mismatch
+from runtime.ticks import open_demo, open_replay, telling_gaps, until_stopped
 from runtime.watch import Watch
 
 app = new_app()
@@ -37,9 +34,6 @@ Supply = Annotated[str | None, typer.Option(metavar="MODE", help="PPK2: switch t
 Scale = Annotated[float | None, typer.Option(metavar="X", help="A factor that corrects the monitor's readings.")]
 Dtr = Annotated[bool | None, typer.Option(help="--no-dtr holds DTR and RTS low, for boards that reset on them.")]
 Target = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or tensorrt; by default the file's own.")]
-
-DEMO_SCRIPT = (("service", 7.5), ("flood", 9), ("service", 10.5))
-DEMO_SPEED = 2
 
 
 @app.callback(invoke_without_command=True)
@@ -79,9 +73,9 @@ def watch(
     with ExitStack() as stack:
         outputs = _remote_outputs(stack, mqtt, metrics, ports or [])
         source = (
-            _replay(replay, settings, detector.card)
+            open_replay(replay, settings, detector.card)
             if replay
-            else _demo()
+            else open_demo()
             if demo
             else open_ports(ports or [], settings)
         )
@@ -118,7 +112,7 @@ def record_command(
     """Record a monitor, for training or replay."""
     with open_ports(ports or [], Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr)) as ticks:
         print(printable(f"Recording {label!r}; Ctrl-C ends it."), file=sys.stderr)
-        paths = record(_telling_gaps(_until_stopped(ticks)), label, out, seconds, len(set(ports or [])))
+        paths = record(telling_gaps(until_stopped(ticks)), label, out, seconds, len(set(ports or [])))
     if not paths:
         raise UserError("no samples came, so nothing was recorded; check the monitor, --baud and --protocol")
     print(*paths, sep="\n")
@@ -156,7 +150,7 @@ def bench_command(
 def _pump(watcher: Watch, ticks: Iterable[stream.Tick], outputs: list[Send], count: int | None) -> None:
     seen = 0
     try:
-        for tick in _until_stopped(ticks):
+        for tick in until_stopped(ticks):
             for event in watcher.feed(tick):
                 for send in outputs:
                     send(event)
@@ -173,30 +167,6 @@ def _pump(watcher: Watch, ticks: Iterable[stream.Tick], outputs: list[Send], cou
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _until_stopped(ticks: Iterable[stream.Tick]) -> Iterator[stream.Tick]:
-    """Ctrl-C and SIGTERM end the ticks between two of them, so that nothing is cut short. A second signal kills."""
-    stopped = []
-
-    def stop(number: int, _: object) -> None:
-        stopped.append(number)
-        signal.signal(number, signal.SIG_DFL)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-    for tick in ticks:
-        yield tick
-        if stopped:
-            return
-
-
-def _telling_gaps(ticks: Iterable[stream.Tick]) -> Iterator[stream.Tick]:
-    for tick in ticks:
-        for item in tick:
-            if isinstance(item, stream.Gap):
-                print(printable(f"{item.source}: gap: {item.reason}"), file=sys.stderr)
-        yield tick
-
-
 def _remote_outputs(stack: ExitStack, mqtt: str | None, metrics: str | None, ports: list[str]) -> list[Send]:
     outputs = []
     if metrics:
@@ -208,42 +178,6 @@ def _remote_outputs(stack: ExitStack, mqtt: str | None, metrics: str | None, por
 
         outputs.append(stack.enter_context(publish_to(mqtt, ports)))
     return outputs
-
-
-def _replay(path: Path, settings: Settings, card: Card) -> AbstractContextManager[Iterator[stream.Tick]]:
-    if settings.volts or settings.scale:
-        raise UserError("--volts and --scale apply to a port, not to --replay; give them to `powerrt record`")
-    recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
-    if not recording.rate_hz:
-        raise UserError(f"{path} does not state its rate; give the samples a second with --rate")
-    if cause := mismatch(card, recording.rate_hz, recording.unit):
-        raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
-    if (seconds := len(recording.samples) / recording.rate_hz) < card.window / card.rate_hz:
-        raise UserError(
-            f"{path} lasts {seconds:.3g} s and one window takes {card.window / card.rate_hz:.3g} s; record more"
-        )
-    return nullcontext(
-        stream.replay(recording, recording.rate_hz, block=round(64 * card.window * recording.rate_hz / card.rate_hz))
-    )
-
-
-@contextmanager
-def _demo() -> Iterator[Iterator[stream.Tick]]:
-    """The simulator, through a real pseudo-terminal and the same reader as any port."""
-    from firmware_bridge.plug import VirtualPlug
-    from firmware_bridge.simulator import perform
-
-    def until_played(ticks: Iterator[stream.Tick]) -> Iterator[stream.Tick]:
-        for tick in ticks:
-            if plug.finished.is_set() and not any(isinstance(item, stream.Block) for item in tick):
-                return
-            yield tick
-
-    with (
-        VirtualPlug(perform("router", DEMO_SCRIPT, seed=0), speed=DEMO_SPEED) as plug,
-        open_ports([plug.path], Settings()) as ticks,
-    ):
-        yield until_played(ticks)
 
 
 def main() -> None:
