@@ -40,6 +40,9 @@ class Layers(Graph):
         """The window with zero mean and unit variance, [batch, 1, window]."""
         self.precisions["normalisation"] = "float32"
         x = self.reshape(self.samples, 1, self.window)
+        if (self.target, self.precision) == ("cpu", "float32"):
+            # A float32 mean of a high level is a little off, and an LSTM adds that up. A second one corrects it.
+            x = self.op.Sub(x, self.op.ReduceMean(x, [2]))
         if not self.on_gpu:
             self._normalised = self.op.InstanceNormalization(x, self.constant([1]), self.constant([0]), epsilon=epsilon)
             return self._normalised

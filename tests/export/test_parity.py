@@ -81,6 +81,13 @@ def test_integer_kernels_really_run_and_cannot_saturate(model):
     assert max(np.abs(array).max() for array in arrays if array.dtype == np.int8) == 64
 
 
+def test_a_float_file_centres_a_quiet_signal_on_a_high_level():
+    stepped = 60 + 1.88 * np.round(np.random.default_rng(0).normal(0, 0.5, (50, 7500)))
+    session = ort.InferenceSession(small_export("lstm").content)
+    (normalised,) = session.run(["normalised"], {"samples": stepped.astype(np.float32)})
+    assert np.abs(normalised.mean(axis=2, dtype=float)).max() < 1e-5
+
+
 @pytest.mark.parametrize("model", NETWORKS)
 def test_a_windows_answer_ignores_wild_neighbours(model):
     built, samples = small_export(model, "int8"), small_run(model)[1].test[:8].samples()
