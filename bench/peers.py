@@ -22,6 +22,7 @@ from runtime.engines.cpu import session_options
 from runtime.timing import Predict
 from train import heads
 from train.dataset import Windows
+from train.descent import on_arrays
 from train.features import BAND_HZ
 from train.fitted import Fitted
 from train.networks import rebuild
@@ -41,14 +42,14 @@ def cpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
     module, stock = StockModule(fitted), stock_onnx(StockModule(fitted), card.window)
     graphs = {"float": stock, **dict(_quantized(stock, train))}
     if fitted.head:
-        peers = {"PyTorch + scikit-learn": chain(eager(module, "cpu"), scikit_learn(fitted, train))}
+        peers = {"PyTorch + scikit-learn": chain(on_arrays(module, "cpu"), scikit_learn(fitted, train))}
         head = stock_head(fitted, ["CPUExecutionProvider"])
         peers |= {
             f"ONNX Runtime {name} + skl2onnx": on_onnx_runtime(with_head(graph, fitted))
             for name, graph in graphs.items()
         }
         return peers | {f"{name} + skl2onnx": chain(run, head) for name, run in _on_openvino(stock)}
-    peers = {"PyTorch": eager(module, "cpu")} | {
+    peers = {"PyTorch": on_arrays(module, "cpu")} | {
         f"ONNX Runtime {name}": on_onnx_runtime(graph) for name, graph in graphs.items()
     }
     return peers | dict(_on_openvino(stock))
@@ -60,10 +61,10 @@ def gpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
     if not fitted.is_network:
         features, head = torch_features(fitted.card.rate_hz), stock_head(fitted, providers)
         return {
-            "PyTorch CUDA features + skl2onnx": chain(eager(features, "cuda"), head),
+            "PyTorch CUDA features + skl2onnx": chain(on_arrays(features, "cuda"), head),
             "SciPy + skl2onnx CUDA": chain(scipy_features(fitted.card.rate_hz), head),
         }
-    stock, network = stock_onnx(StockModule(fitted), fitted.card.window), eager(StockModule(fitted).cuda(), "cuda")
+    stock, network = stock_onnx(StockModule(fitted), fitted.card.window), on_arrays(StockModule(fitted).cuda(), "cuda")
     if fitted.head:
         stock, network = with_head(stock, fitted), chain(network, stock_head(fitted, providers[1:]))
     return {"PyTorch CUDA": network, "ONNX Runtime CUDA": on_onnx_runtime(stock, providers)}
@@ -159,10 +160,6 @@ def on_onnx_runtime(model: onnx.ModelProto, providers: list[str] | None = None, 
     assert session.get_providers()[0] == providers[0]
     name, wanted = session.get_inputs()[0].name, [session.get_outputs()[output].name]
     return lambda rows: session.run(wanted, {name: rows})[0]
-
-
-def eager(function: Callable[[torch.Tensor], torch.Tensor], device: str) -> Predict:
-    return torch.inference_mode()(lambda windows: function(torch.from_numpy(windows).to(device)).cpu().numpy())
 
 
 def chain(first: Predict, second: Predict) -> Predict:

@@ -11,7 +11,7 @@ from export.known_answers import TOLERANCES, known_answers
 from export.layers import Layers
 from export.networks import classifier, embedding
 from firmware_bridge.recording import Floats
-from runtime import Model
+from runtime import Model, engines
 from runtime.card import METADATA_KEY, Card
 from runtime.engines.cpu import CpuEngine, open_session
 from train.appraisal import FALSE_ALARMS_A_DAY, appraise
@@ -22,7 +22,7 @@ from train.heads import fit_head, forest
 from train.mixture import mixture_probabilities
 from train.splits import Split
 
-TARGETS = ("cpu", "cuda", "tensorrt", "c")
+TARGETS = (*engines.TARGETS, "c")
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Plug:
         self.verdict: Window | None = None
         self.alarm: Alarm | None = None
         self.down = self.silent = False
-        self._silence: Alarm | None = None
+        self._silence_raised = False
         self._heard_at = 0  # where the last usable window began
         self.mismatch: str | None = None  # why the model cannot read this source
         self._alarms = alarms
@@ -122,13 +122,13 @@ class Plug:
         if (self.down or blind) and not self.silent:
             self.silent, self.verdict = True, None
             if not self.unvalidated:
-                self._silence = Alarm(self.name, gap.start, SILENT, gap.reason)
-                yield self._silence
+                self._silence_raised = True
+                yield Alarm(self.name, gap.start, SILENT, gap.reason)
 
     def _heard(self, start: int) -> Iterator[Clear]:
-        if self._silence:
+        if self._silence_raised:
             yield Clear(self.name, start, SILENT)
-        self.silent, self._silence, self._heard_at = False, None, start
+        self.silent, self._silence_raised, self._heard_at = False, False, start
 
     def _adapt(self, block: stream.Block) -> Iterator[Notice]:
         """Follow a new rate, unit or origin."""

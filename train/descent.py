@@ -43,7 +43,7 @@ def descend(weights: Weights, train: Windows, targets: NDArray, validation: Wind
             loss.backward()
             optimizer.step()
             total += loss.detach() * len(rows)
-        accuracy = float(np.mean(validation.map(_on_arrays(network.eval(), device)).argmax(1) == validation.labels))
+        accuracy = float(np.mean(validation.map(on_arrays(network.eval(), device)).argmax(1) == validation.labels))
         if all(accuracy >= earlier for _, earlier in curve):
             weights = network.weights()
         curve.append((total.item() / len(samples), accuracy))
@@ -53,8 +53,8 @@ def descend(weights: Weights, train: Windows, targets: NDArray, validation: Wind
 def network_function(weights: Mapping[str, NDArray], window: int, probabilities: bool) -> Predict:
     """From raw windows to probabilities, or else to embeddings."""
     network = rebuild(weights, window)
-    return _on_arrays((lambda batch: network(batch).softmax(1)) if probabilities else network.embed, "cpu")
+    return on_arrays((lambda batch: network(batch).softmax(1)) if probabilities else network.embed, "cpu")
 
 
-def _on_arrays(function: Callable[[Tensor], Tensor], device: str) -> Predict:
+def on_arrays(function: Callable[[Tensor], Tensor], device: str) -> Predict:
     return torch.inference_mode()(lambda windows: function(torch.from_numpy(windows).to(device)).cpu().numpy())

@@ -1,5 +1,6 @@
 """What every protocol provides. Decoders and encoders are pure: they touch neither a port nor a clock."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,22 +26,22 @@ class Loss(NamedTuple):
 Piece = Run | Loss
 
 
-class Decoder:
+class Decoder(ABC):
     farewell = b""  # sent before the port closes
 
+    @abstractmethod
     def feed(self, data: bytes) -> list[Piece]:
         """What `data` completes. The samples and losses do not depend on how the bytes are divided."""
-        raise NotImplementedError
 
     def commands(self, now: float) -> list[bytes]:
         """What the host has to send at this time, one write each."""
         return []
 
-    def interrupt(self) -> None:
+    def interrupt(self) -> None:  # noqa: B027  (most decoders need do nothing)
         """The stream fell silent, so what is half received may never be completed."""
 
 
-class Encoder:
+class Encoder(ABC):
     """The monitor's side of a protocol, which the virtual plug plays."""
 
     streaming = True  # False while it waits to be started
@@ -48,9 +49,9 @@ class Encoder:
     def __init__(self, like: Recording) -> None:
         self.like = like  # gives the rate, the unit and whether the samples are simulated
 
+    @abstractmethod
     def encode(self, samples: Floats) -> bytes:
         """What the monitor sends while it measures these samples."""
-        raise NotImplementedError
 
     def answer(self, data: bytes) -> bytes:
         """The reply to bytes from the host."""

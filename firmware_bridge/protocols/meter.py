@@ -1,6 +1,7 @@
 """What the mains metering chips share: short checked frames, which two of them send only when asked."""
 
 import math
+from abc import abstractmethod
 
 from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run, floats
 from firmware_bridge.recording import Floats
@@ -15,12 +16,12 @@ class MeterDecoder(Decoder):
         self._buffer = b""
         self._junk = 0
 
-    def is_frame(self, frame: bytes) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_frame(self, frame: bytes) -> bool: ...
 
+    @abstractmethod
     def watts(self, frame: bytes) -> float | None:
         """NaN for a reading that cannot be right; None where there is no reading yet."""
-        raise NotImplementedError
 
     def feed(self, data: bytes) -> list[Piece]:
         data = self._buffer + data
@@ -59,8 +60,8 @@ class PolledEncoder(Encoder):
     _watts = math.nan
     _heard = b""
 
-    def reply(self, watts: float) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def reply(self, watts: float) -> bytes: ...
 
     def encode(self, samples: Floats) -> bytes:
         self._watts = float(samples[-1])
