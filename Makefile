@@ -17,7 +17,7 @@ test: .venv/dev
 
 # Run it in an environment that has the GPU packages; see docs/gpu.md.
 test-gpu:
-	$(PYTHON) -m pytest -m gpu tests/export/test_gpu.py
+	$(PYTHON) -m pytest -m gpu tests/runtime/engines/test_gpu.py
 
 demo-model: .venv/train
 	mkdir -p demo

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from train.options import Data, Device, Hostile, Seed, Window
 
@@ -31,11 +31,11 @@ def bench(
     unit: Unit = None,
 ) -> None:
     """Race every model against the stock tools, with the same weights. Missing runs are trained first."""
-    from bench.compare import contest, publish
+    from bench.speed import contest, publish
     from runtime.engines import TARGETS, check_target
-    from train.recipes import chosen_models
+    from train.data.sources import Source
+    from train.models.fit import chosen_models
     from train.runs import obtain, recall
-    from train.sources import Source
 
     names = [each for name in model or ["all", "edge"] for each in chosen_models(name)]
     targets = []

@@ -7,15 +7,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from export.build import build
-from firmware_bridge.commands import new_app, run_app
-from firmware_bridge.simulator import RATE_HZ, perform
+from export.to_onnx.build import build
+from firmware_bridge.cli import new_app, run_app
+from firmware_bridge.simulation.devices import RATE_HZ, perform
 from firmware_bridge.stream import Block
 from runtime import Model
 from runtime.events import Alarm
 from runtime.watch import Watch
-from train.dataset import Dataset
-from train.recipes import NORMAL, prepare, train_model
+from train.data.dataset import Dataset
+from train.models.fit import NORMAL, prepare, train_model
 
 FLOODS = 50
 CALM_SECONDS = 9

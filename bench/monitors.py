@@ -18,16 +18,16 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from firmware_bridge.commands import new_app, run_app
+from firmware_bridge.cli import new_app, run_app
 from firmware_bridge.errors import UserError
-from firmware_bridge.pace import Pacer
-from firmware_bridge.plug import VirtualPlug
 from firmware_bridge.ports import TICK_SECONDS, Settings, open_ports
+from firmware_bridge.ports.rate_tracker import Pacer
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.base import Decoder, Run
 from firmware_bridge.protocols.ppk2 import METADATA, START, VIRTUAL_VOLTS, Ppk2Encoder
-from firmware_bridge.protocols.ppk2_words import WordDecoder, amps_table, parse_metadata
-from firmware_bridge.simulator import RATE_HZ, simulate
+from firmware_bridge.protocols.ppk2.samples import WordDecoder, amps_table, parse_metadata
+from firmware_bridge.simulation.devices import RATE_HZ, simulate
+from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from firmware_bridge.stream import Block, Gap, Tick
 from runtime.events import Window
 from runtime.model import DEMO, load

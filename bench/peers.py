@@ -19,13 +19,13 @@ from onnxruntime import quantization
 
 from firmware_bridge.recording import Floats
 from runtime.engines.cpu import session_options
-from runtime.timing import Predict
-from train import heads
-from train.dataset import Windows
-from train.descent import on_arrays
-from train.features import BAND_HZ
-from train.fitted import Fitted
-from train.networks import rebuild
+from runtime.profiling.timing import Predict
+from train.data.dataset import Windows
+from train.features.paper import BAND_HZ
+from train.models import trees
+from train.models.fitted import Fitted
+from train.models.networks.modules import rebuild
+from train.models.networks.training import on_arrays
 
 CALIBRATION_WINDOWS = 256
 
@@ -117,9 +117,9 @@ def torch_features(rate_hz: float) -> Callable[[torch.Tensor], torch.Tensor]:
 def scikit_learn(fitted: Fitted, train: Windows) -> Predict:
     """No estimator is ever stored, so it is fitted again; the seed makes it the same one."""
     if fitted.card.model == "svm":
-        svm, one_hot = heads.svm().fit(fitted.embed(train), train.labels), np.eye(len(fitted.card.classes))
+        svm, one_hot = trees.svm().fit(fitted.embed(train), train.labels), np.eye(len(fitted.card.classes))
         return lambda features: one_hot[svm.predict(features)]
-    return heads.forest(fitted.card.trained_on.seed).fit(fitted.embed(train), train.labels).predict_proba
+    return trees.forest(fitted.card.trained_on.seed).fit(fitted.embed(train), train.labels).predict_proba
 
 
 def stock_head(fitted: Fitted, providers: list[str]) -> Predict:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from train.options import Data, Device, Hostile, Model, Seed, Window
 
@@ -34,11 +34,11 @@ def export(
     unit: Unit = None,
 ) -> None:
     """Turn a run into one verified ONNX file, training it first if there is none."""
-    from export.deliver import deliver
-    from export.order import Order
-    from train.recipes import chosen_models
+    from export.options import Order
+    from export.pipeline import deliver
+    from train.data.sources import Source
+    from train.models.fit import chosen_models
     from train.runs import obtain, recall
-    from train.sources import Source
 
     names = chosen_models(model)
     if int8 and fp16:

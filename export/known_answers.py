@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from runtime import Model
 from runtime.card import KnownAnswer
-from runtime.familiarity import level_and_spread
-from train.dataset import Windows
+from runtime.watch.input_range import level_and_spread
+from train.data.dataset import Windows
 
 TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # one tree in a hundred may fall the other way
 CANDIDATES, KEPT, NUDGES = 48, 4, 8

@@ -4,19 +4,19 @@ import math
 from typing import NamedTuple
 
 from export import verify
-from export.build import Built, build
-from export.order import Order
+from export.options import Order
+from export.to_onnx.build import Built, build
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
-from runtime.hardware import processor
-from runtime.outputs.table import print_table
-from runtime.timing import race
-from train.dataset import Windows
-from train.fitted import Fitted
+from runtime.console import print_table
+from runtime.profiling.hardware import processor
+from runtime.profiling.timing import race
+from train.compression.candidates import smaller_versions
+from train.data.dataset import Windows
+from train.data.splits import Split
+from train.models.fitted import Fitted
 from train.plots import log_axis, panels, png
 from train.progress import track
-from train.shrink import smaller_versions
-from train.splits import Split
 
 
 class Candidate(NamedTuple):

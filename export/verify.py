@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from train.dataset import Windows
+from train.data.dataset import Windows
 
 WINDOWS = 4000  # overlapping; the usual few hundred would only measure noise
 

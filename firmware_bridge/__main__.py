@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
-from firmware_bridge.plug import VirtualPlug
 from firmware_bridge.protocols import PROTOCOLS
-from firmware_bridge.simulator import ATTACKS, DEVICES, STATES, perform, simulate
+from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, perform, simulate
+from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
 app = new_app()
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runtime.timing import Latency
+from runtime.profiling.timing import Latency
 
 UNFAMILIAR, UNVALIDATED = "unfamiliar", "unvalidated"
 

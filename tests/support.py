@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from export.build import build
+from export.to_onnx.build import build
 from firmware_bridge.files import write_recording
 from firmware_bridge.recording import Recording
-from firmware_bridge.simulator import simulate
-from train.dataset import Dataset
-from train.recipes import fit, prepare
-from train.sources import simulated
+from firmware_bridge.simulation.devices import simulate
+from train.data.dataset import Dataset
+from train.data.sources import simulated
+from train.models.fit import fit, prepare
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

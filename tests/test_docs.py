@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from firmware_bridge.plug import VirtualPlug
-from firmware_bridge.simulator import perform
+from firmware_bridge.simulation.devices import perform
+from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from tests.support import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

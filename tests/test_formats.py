@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from export.build import emit
+from export.to_onnx.build import emit
 from firmware_bridge.errors import UserError
 from runtime import load
 from tests.support import ROOT, small_run
-from train.graph import as_function
+from train.onnx_builder import as_function
 from train.runs import read_run
 
 SAMPLES = ROOT / "tests/samples/format-1"

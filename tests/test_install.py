@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import PREDICT_EACH, ROOT, events, saved, small_export, small_run
-from train.recipes import MODELS
+from train.models.fit import MODELS
 
 OLD_PYTHON = {**os.environ, "PYENV_VERSION": "3.10"}  # for where python3.10 is one of pyenv's
 
@@ -24,8 +24,10 @@ def installed(python, folder, *requirements, env=None):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    ignored = shutil.ignore_patterns(".*", "build", "demo", "models", "runs", "reports", "data", "*.egg-info")
-    shutil.copytree(ROOT, folder / "source", ignore=ignored)
+    for package in ("firmware_bridge", "runtime", "train", "export", "bench"):
+        shutil.copytree(ROOT / package, folder / "source" / package)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, folder / "source")
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--outdir", folder, folder / "source"],
         check=True,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge.commands import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from train.options import Data, Device, Hostile, Model, Seed, Window
 
@@ -30,9 +30,9 @@ def train(
         if model != "edge" or any(value for name, value in context.params.items() if name != "model"):
             raise UserError("options go after the command, as in: python -m train benchmark --data SOURCE")
         return
-    from train.recipes import chosen_models
+    from train.data.sources import Source
+    from train.models.fit import chosen_models
     from train.runs import obtain, recall
-    from train.sources import Source
 
     names = chosen_models(model)
     source, dataset, _ = recall(data, Source("", device, tuple(hostile or ()), rate, column, unit))
@@ -71,8 +71,8 @@ def benchmark(
     """Run the paper's evaluation. --model, --regime, --device and --seed can be repeated."""
     from train.benchmark.grid import plan, run_grid
     from train.benchmark.report import publish
+    from train.data.sources import Source
     from train.runs import recall
-    from train.sources import Source
 
     _, dataset, _ = recall(data, Source("", None, tuple(hostile or ()), rate, column, unit))
     cells = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published)

@@ -12,15 +12,15 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.timeline import same_rate
+from firmware_bridge.files.timestamps import same_rate
+from runtime.atomic import write_whole
 from runtime.card import Card, read_card
-from runtime.storage import write_whole
-from train.dataset import Dataset
-from train.fitted import Fitted
+from train.data.dataset import Dataset
+from train.data.sources import SIMULATED, Source, load_source
+from train.data.splits import Split
+from train.models.fit import prepare, train_model
+from train.models.fitted import Fitted
 from train.progress import say
-from train.recipes import prepare, train_model
-from train.sources import SIMULATED, Source, load_source
-from train.splits import Split
 
 RUNS = Path("runs")
 SEED = 42

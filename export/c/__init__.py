@@ -4,11 +4,11 @@ from pathlib import Path
 
 import onnx
 
-from export.build import Built
-from export.c.memory import constant_bytes, share_temporaries, tables_to_flash
+from export.c.arena import constant_bytes, share_temporaries, tables_to_flash
+from export.to_onnx.build import Built
 from firmware_bridge.errors import UserError
 from runtime.card import Card
-from runtime.familiarity import bounds
+from runtime.watch.input_range import bounds
 
 ENTRY = """
 void powerrt_predict(const float *samples, float *probabilities) {{

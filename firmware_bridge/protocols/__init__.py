@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols import bl0942, cse7766, framed, lines, ppk2, ppk2_words, pzem, smartpower3
+from firmware_bridge.protocols import framed, lines, ppk2, smartpower3
 from firmware_bridge.protocols.base import Decoder, Encoder
+from firmware_bridge.protocols.mains import bl0942, cse7766, pzem
+from firmware_bridge.protocols.ppk2 import samples
 from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
 
@@ -21,7 +23,7 @@ class Protocol(NamedTuple):
 PROTOCOLS = {
     "lines": Protocol(lines.LinesDecoder, lines.LinesEncoder),
     "framed": Protocol(lambda *_: framed.FramedDecoder(), framed.FramedEncoder, 500_000),
-    "ppk2": Protocol(lambda settings, _: ppk2.Ppk2Decoder(settings), ppk2.Ppk2Encoder, rate_hz=ppk2_words.RATE_HZ),
+    "ppk2": Protocol(lambda settings, _: ppk2.Ppk2Decoder(settings), ppk2.Ppk2Encoder, rate_hz=samples.RATE_HZ),
     "smartpower3": Protocol(
         lambda settings, _: smartpower3.SmartPower3Decoder(settings), smartpower3.SmartPower3Encoder, rate_hz=100
     ),

@@ -5,9 +5,9 @@ import re
 import fastnumbers
 import numpy as np
 
-from firmware_bridge import names
+from firmware_bridge.parsing import column_names
 from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run, floats
-from firmware_bridge.protocols.labelled import FieldReader
+from firmware_bridge.protocols.line_fields import FieldReader
 from firmware_bridge.recording import UNITS, Floats
 from firmware_bridge.settings import Settings
 
@@ -103,7 +103,7 @@ class LinesDecoder(Decoder):
         return bool(match)
 
     def _set_kind(self, rate_hz: float | None, unit: str | None, simulated: bool) -> None:
-        base, self._factor = names.conversion("", unit, self._settings.unit)
+        base, self._factor = column_names.conversion("", unit, self._settings.unit)
         self._kind = Run(floats([]), base, rate_hz, simulated)
         self._fields.stated_unit = unit or self._settings.unit
 

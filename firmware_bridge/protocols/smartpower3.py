@@ -5,9 +5,9 @@ import re
 from functools import reduce
 from operator import xor
 
-from firmware_bridge import names
+from firmware_bridge.parsing import column_names
 from firmware_bridge.protocols.base import Decoder, Encoder, Piece
-from firmware_bridge.protocols.clock import WRAP, DeviceClock
+from firmware_bridge.protocols.device_clock import WRAP, DeviceClock
 from firmware_bridge.protocols.lines import LineSplitter
 from firmware_bridge.recording import Floats, Recording
 from firmware_bridge.settings import Settings
@@ -36,9 +36,9 @@ class SmartPower3Decoder(Decoder):
     """A damaged line is dropped, and shows as a step in the clock."""
 
     def __init__(self, settings: Settings) -> None:
-        found = names.called(CHANNELS, settings.column or "output0")
+        found = column_names.called(CHANNELS, settings.column or "output0")
         if not found:
-            raise names.which_field(CHANNELS, settings.column)
+            raise column_names.which_field(CHANNELS, settings.column)
         self._channel = found[0]
         self._splitter = LineSplitter()
         self._clock = DeviceClock(1e-3)

@@ -12,7 +12,7 @@ import onnxruntime as ort
 from firmware_bridge.errors import UserError
 from runtime.card import Card
 from runtime.engines.cpu import session_options
-from runtime.engines.gpu import Buffers, GpuEngine, find_gpu
+from runtime.engines.cuda_driver import Buffers, GpuEngine, find_gpu
 
 PROVIDER = "CUDAExecutionProvider"
 SWAP = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'

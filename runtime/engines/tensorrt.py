@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from firmware_bridge.errors import UserError
+from runtime.atomic import write_whole
 from runtime.card import Card
-from runtime.engines.gpu import LARGEST_BATCH, Buffers, GpuEngine, call, find_gpu
-from runtime.storage import write_whole
+from runtime.engines.cuda_driver import LARGEST_BATCH, Buffers, GpuEngine, call, find_gpu
 
 PACKAGES = ("tensorrt", "tensorrt_rtx")
 RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")

@@ -14,8 +14,8 @@ from rich.text import Text
 from runtime.events import Alarm, Clear, Event, Gap, Summary, Timing, Window
 from runtime.outputs import Send
 from runtime.outputs.lines import printable
-from runtime.plug import Plug
 from runtime.watch import Watch
+from runtime.watch.device_state import Plug
 
 BARS = "▁▂▃▄▅▆▇"
 TRACE_POINTS, OTHER_COLUMNS = 40, 92

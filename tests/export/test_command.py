@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from export import deliver, verify
-from export.order import Order
+from export import pipeline, verify
+from export.options import Order
 from firmware_bridge.errors import UserError
 from runtime import load
-from runtime.storage import write_whole
+from runtime.atomic import write_whole
 from tests.support import dataset, noise, own_recordings, refusal, run, small_run
-from train.dataset import cut
+from train.data.dataset import cut
 
 
 def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder):
@@ -59,9 +59,9 @@ def test_mistakes_get_one_line(folder, options, message):
 
 
 def test_nothing_is_written_when_accuracy_is_lost(folder, monkeypatch):
-    monkeypatch.setattr("export.trees.round_leaves", lambda trees: replace(trees, scores=trees.scores[:, ::-1]))
+    monkeypatch.setattr("export.to_onnx.trees.round_leaves", lambda trees: replace(trees, scores=trees.scores[:, ::-1]))
     with pytest.raises(UserError, match=r"nothing was written.*past the budget of 1"):
-        deliver.deliver(*small_run("rf", 300), Order(precision="int8"))
+        pipeline.deliver(*small_run("rf", 300), Order(precision="int8"))
     assert not list(folder.iterdir())
 
 
@@ -77,14 +77,14 @@ def test_overlapping_windows_that_err_together_count_as_one():
 
 def test_a_search_writes_the_best_file_that_fits_or_nothing(folder, capsys):
     fitted, split = small_run("svm", 300)
-    path = deliver.deliver(fitted, split, Order(precision="int8", compress=True, max_loss=30, max_kb=12))
+    path = pipeline.deliver(fitted, split, Order(precision="int8", compress=True, max_loss=30, max_kb=12))
     table = capsys.readouterr().out
     fitting = [float(found) for found in re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +(?:fits|chosen)", table)]
     assert float(re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +chosen", table)[0]) == max(fitting)
     assert path.stat().st_size <= 12_000 and load(path).card.compression
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(UserError, match="no version fits"):
-        deliver.deliver(fitted, split, Order(compress=True, max_kb=0.1, out=folder / "none" / "tiny.onnx"))
+        pipeline.deliver(fitted, split, Order(compress=True, max_kb=0.1, out=folder / "none" / "tiny.onnx"))
     assert not (folder / "none").exists()
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from export import verify
-from export.build import build
+from export.to_onnx.build import build
 from runtime import load
 from tests.support import POWERRT, events, run
-from train.recipes import PAPER_MODELS, fit, prepare
-from train.sources import Source, load_source
+from train.data.sources import Source, load_source
+from train.models.fit import PAPER_MODELS, fit, prepare
 
 
 @pytest.fixture(scope="module")

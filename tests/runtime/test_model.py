@@ -10,14 +10,14 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from export.build import with_card
+from export.to_onnx.build import with_card
 from firmware_bridge.errors import UserError
 from runtime import load
 from runtime.engines import check_target, cuda
 from runtime.model import DEMO, load_newest
-from runtime.timing import Timer
+from runtime.profiling.timing import Timer
 from tests.support import PREDICT_EACH, ROOT, needs, saved, small_export, small_run
-from train.recipes import MODELS, PAPER_MODELS
+from train.models.fit import MODELS, PAPER_MODELS
 
 no_gpu = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")  # noqa: PTH110
 
@@ -93,7 +93,7 @@ def test_the_cpu_only_package_and_the_clash_are_told_apart(tmp_path, monkeypatch
         cuda.check_packages()
 
 
-@pytest.mark.parametrize("package", ["runtime.cli", "train.graph", "export.layers", "bench.peers"])
+@pytest.mark.parametrize("package", ["runtime.cli", "train.onnx_builder", "export.to_onnx.layers", "bench.peers"])
 def test_telemetry_is_off_before_onnx_runtime_is_imported(package):
     check = (
         "event == 'import' and args[0] == 'onnxruntime' and os._exit(os.environ.get('ORT_DISABLE_TELEMETRY') != '1')"
@@ -108,7 +108,7 @@ def test_short_windows_are_taken_a_few_at_a_time_so_that_memory_stays_small():
 
 def test_percentiles_come_from_the_calls(monkeypatch):
     clock = iter(moment for call in range(1, 101) for moment in (0, 1000 * call))
-    monkeypatch.setattr("runtime.timing.time.perf_counter_ns", lambda: next(clock))
+    monkeypatch.setattr("runtime.profiling.timing.time.perf_counter_ns", lambda: next(clock))
     timer = Timer()
     for _ in range(100):
         timer.call(np.negative, np.ones((2, 1)))

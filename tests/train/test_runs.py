@@ -5,8 +5,8 @@ import pytest
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import write_recording
 from tests.support import noise
+from train.data.sources import Source
 from train.runs import obtain, recall
-from train.sources import Source
 
 
 def record(label, **fields):

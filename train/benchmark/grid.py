@@ -9,14 +9,14 @@ import joblib
 import msgspec
 
 from firmware_bridge.errors import UserError
-from runtime.hardware import cores
-from runtime.storage import write_whole
-from train.benchmark.cell import Cell, Result, run_cell
-from train.benchmark.regimes import REGIMES, regimes_of
-from train.benchmark.yardsticks import YARDSTICKS
-from train.dataset import Dataset, cut
+from runtime.atomic import write_whole
+from runtime.profiling.hardware import cores
+from train.benchmark.experiment import Cell, Result, run_cell
+from train.benchmark.protocols import REGIMES, regimes_of
+from train.benchmark.reference_models import YARDSTICKS
+from train.data.dataset import Dataset, cut
+from train.models.fit import EPOCHS, MOST_WINDOWS, PAPER_MODELS, REVISION, chosen_models, prepare
 from train.progress import CONSOLE, say, track
-from train.recipes import EPOCHS, MOST_WINDOWS, PAPER_MODELS, REVISION, chosen_models, prepare
 
 CELLS = Path("runs", "cells")
 SEEDS, FOLDS = (42, 43, 44), 5

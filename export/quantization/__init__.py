@@ -1,0 +1,1 @@
+"""Chooses the scales that map real numbers to 8-bit integers."""

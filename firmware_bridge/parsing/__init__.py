@@ -1,0 +1,1 @@
+"""What names and lines of text mean, for ports and files alike."""

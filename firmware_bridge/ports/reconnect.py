@@ -1,0 +1,130 @@
+"""One port from opening to closing, through any number of reconnections."""
+
+import math
+import re
+import threading
+
+from serial.tools.list_ports import comports
+from serial.tools.list_ports_common import ListPortInfo
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.ports.connection import Connection
+from firmware_bridge.ports.serial_transport import (
+    DISCONNECTS,
+    PSEUDO_TERMINALS,
+    Link,
+    SerialLink,
+    find_again,
+    usb_device,
+)
+from firmware_bridge.protocols import PROTOCOLS, ppk2, protocol_named
+from firmware_bridge.settings import Settings
+from firmware_bridge.stream import Gap, Tick
+
+RETRY_SECONDS = (0.5, 5.0)  # the first pause and the longest
+
+
+class Channel:
+    def __init__(self, port: str, settings: Settings) -> None:
+        self.name = re.sub(r"(?<=://)[^/]*@", "", port)  # less any password
+        self.connection: Connection | None = None
+        self.error: UserError | None = None  # why it last failed to open
+        self.question: UserError | None = None  # why it will not be tried again
+        self._port, self._settings = port, settings
+        self._usb: ListPortInfo | None = None
+        self._rate_hz: float | None = None
+        self._retry_seconds = RETRY_SECONDS[0]
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        """One attempt, which may take seconds. It sets `connection` or `error`."""
+        link = None
+        try:
+            link, protocol = self._open_link()
+            wired = not self._port.startswith("mqtt")
+            connection = Connection(link, self.name, self._settings, protocol, wired, self._rate_hz)
+            with self._lock:
+                if not self._closed.is_set():
+                    self.connection, self.error, link = connection, None, None
+        except UserError as error:
+            self.error = error
+        except DISCONNECTS as error:
+            self.error = UserError(f"{self.name} closed as soon as it was opened ({error}); check the connection")
+        if link:
+            link.close()
+
+    def reopen_later(self) -> None:
+        # The number of a closed pseudo-terminal goes to the next terminal window, which must be left alone.
+        if not self._port.startswith(PSEUDO_TERMINALS):
+            threading.Thread(target=self._keep_trying, daemon=True).start()
+
+    def step(self, now: float, decode: bool) -> tuple[Tick, int]:
+        """Read the port if that is due, and decode if asked to. Also gives the bytes read."""
+        if not (connection := self.connection):
+            return [], 0
+        tick: Tick = []
+        try:
+            try:
+                size = connection.drain(now) if decode or now >= connection.due else 0
+                if decode:
+                    tick = connection.decode(now)
+                    connection.talk(now)
+                return tick, size
+            except DISCONNECTS:
+                tick += connection.end(now, "disconnected")
+                self.connection, self._rate_hz = None, connection.pacer.rate_hz or self._rate_hz
+                if connection.pacer.started:  # one that closes as soon as it opens is no reason to hurry
+                    self._retry_seconds = RETRY_SECONDS[0]
+                self.reopen_later()
+        except UserError as error:
+            self.close()
+            self.question = UserError(f"{self.name}: {error}")
+            tick.append(Gap(self.name, str(error), down=True))
+        return tick, 0
+
+    @property
+    def due(self) -> float:
+        return connection.due if (connection := self.connection) else math.inf
+
+    @property
+    def hurried(self) -> bool:
+        return connection.pacer.hurried if (connection := self.connection) else False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            connection, self.connection = self.connection, None
+        if connection:
+            connection.close()
+
+    def _keep_trying(self) -> None:
+        while not self._closed.wait(self._retry_seconds):
+            self._retry_seconds = min(2 * self._retry_seconds, RETRY_SECONDS[1])
+            self.open()
+            if not self.error:
+                return
+
+    def _open_link(self) -> tuple[Link, str | None]:
+        protocol, port = self._settings.protocol, self._port
+        if port.startswith(("mqtt://", "mqtts://")):
+            from firmware_bridge.ports.mqtt_transport import MqttLink
+
+            return MqttLink(port, self.name), "lines"
+        if self._usb:  # its old name may now belong to another device
+            if not (found := find_again(self._usb, comports())):
+                raise UserError(f"{self.name} is unplugged")
+            port = found
+        self._usb = usb_device(port) or self._usb
+        if self._usb and (self._usb.vid, self._usb.pid) == ppk2.USB_ID:
+            if protocol and protocol_named(protocol) is not PROTOCOLS["ppk2"]:
+                raise UserError(
+                    f"{self.name} is a PPK2, which other protocols' commands can damage; leave --protocol out"
+                )
+            protocol = "ppk2"
+        if self._settings.supply and protocol_named(protocol or "lines") is not PROTOCOLS["ppk2"]:
+            raise UserError(
+                f"--supply is for a PPK2, and {self.name} is not known to be one; add --protocol ppk2 if it is"
+            )
+        usual = protocol_named(protocol or "lines")
+        return SerialLink(port, self._settings.baud or usual.baud, usual.parity, self._settings.dtr), protocol

@@ -1,0 +1,1 @@
+"""The metering chips in mains plugs."""

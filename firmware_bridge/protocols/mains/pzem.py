@@ -1,0 +1,41 @@
+"""PZEM-004T v3: a mains meter on Modbus RTU. Only its measurements are ever requested."""
+
+import struct
+
+from firmware_bridge.protocols.mains.meter import PolledDecoder, PolledEncoder
+
+RATE_HZ = 1.0
+READING = b"\x04\x14"  # function 4, 20 bytes
+REGISTERS = struct.Struct(">10H")  # 32-bit values put their low word first
+
+
+def crc(data: bytes) -> bytes:
+    value = 0xFFFF
+    for byte in data:
+        value ^= byte
+        for _ in range(8):
+            value = (value >> 1) ^ (0xA001 * (value & 1))
+    return value.to_bytes(2, "little")
+
+
+REQUEST = (_body := b"\xf8\x04\x00\x00\x00\x0a") + crc(_body)  # F8 reaches a lone meter at any address
+
+
+class PzemDecoder(PolledDecoder):
+    size, request, rate_hz = 25, REQUEST, RATE_HZ
+
+    def is_frame(self, frame: bytes) -> bool:
+        return frame[1:3] == READING and crc(frame[:-2]) == frame[-2:]
+
+    def watts(self, frame: bytes) -> float:
+        low, high = REGISTERS.unpack_from(frame, 3)[3:5]
+        return (high << 16 | low) / 10
+
+
+class PzemEncoder(PolledEncoder):
+    request = REQUEST
+
+    def reply(self, watts: float) -> bytes:
+        high, low = divmod(round(min(max(watts, 0), 23_000) * 10), 1 << 16)
+        body = REQUEST[:1] + READING + REGISTERS.pack(2300, 0, 0, low, high, 0, 0, 500, 100, 0)
+        return body + crc(body)

@@ -1,0 +1,111 @@
+"""The conversation with a Nordic PPK2: stop, read the calibration, power the device if asked to, start."""
+
+import math
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols.base import Decoder, Encoder, Piece
+from firmware_bridge.protocols.ppk2.samples import (
+    CODES,
+    NOMINAL_OHMS,
+    RANGES,
+    WordDecoder,
+    amps_table,
+    parse_metadata,
+)
+from firmware_bridge.recording import Floats, Recording
+from firmware_bridge.settings import SUPPLIES, Settings
+
+USB_ID = (0x1915, 0xC00A)
+START, STOP, METADATA, OUTPUT, VOLTAGE, MODE = (bytes([code]) for code in (0x06, 0x07, 0x19, 0x0C, 0x0D, 0x11))
+ARGUMENT_BYTES = {OUTPUT: 1, VOLTAGE: 2, MODE: 1}
+QUIET_SECONDS, REPLY_SECONDS, ATTEMPTS = 0.1, 1.5, 3
+RANGE_TOPS = (50e-6, 500e-6, 5e-3, 50e-3)  # amperes
+VIRTUAL_VOLTS = 5.0
+
+
+class Ppk2Decoder(Decoder):
+    farewell = STOP
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._words: WordDecoder | None = None
+        self._heard = b""
+        self._attempts = 0
+        self._stopped = self._quiet_since = -math.inf
+        self._asked = False
+
+    def feed(self, data: bytes) -> list[Piece]:
+        if self._words:
+            return self._words.feed(data)
+        self._heard = (self._heard + data)[-8192:]
+        return []
+
+    def commands(self, now: float) -> list[bytes]:
+        if self._words:
+            return []
+        _, opening, reply = self._heard.partition(b"Calibrated")
+        if self._asked and b"\nEND" in reply:
+            return self._start(parse_metadata(opening + reply))
+        if now - self._stopped > REPLY_SECONDS:
+            if self._attempts == ATTEMPTS:
+                raise UserError("no PPK2 answers here; if it shows two ports, use the first, or plug it in again")
+            self._attempts, self._stopped, self._quiet_since, self._asked = self._attempts + 1, now, now, False
+            return [STOP]  # a program that was killed leaves the stream running
+        if not self._asked and self._heard:
+            self._heard, self._quiet_since = b"", now
+        elif not self._asked and now - self._quiet_since >= QUIET_SECONDS:
+            self._asked = True
+            return [METADATA]
+        return []
+
+    def _start(self, metadata: dict[str, float]) -> list[bytes]:
+        volts, supply = self._settings.volts or metadata.get("VDD", 0) / 1000, self._settings.supply
+        self._words = WordDecoder(amps_table(metadata, volts), simulated=metadata.get("Simulated") == 1)
+        if not supply:
+            return [START]
+        off = [OUTPUT + b"\0"] if supply == "source" else []
+        mode, millivolts = bytes([SUPPLIES.index(supply) + 1]), round(volts * 1000).to_bytes(2, "big")
+        return [*off, MODE + mode, VOLTAGE + millivolts, OUTPUT + b"\1", START]
+
+
+class Ppk2Encoder(Encoder):
+    """A PPK2 with ideal shunts. Power is played as the current that it takes at 5 V."""
+
+    def __init__(self, like: Recording) -> None:
+        super().__init__(like)
+        self.streaming = False
+        self._pending = b""
+        self._counter = 0
+
+    def answer(self, data: bytes) -> bytes:
+        self._pending += data
+        reply = b""
+        while len(self._pending) > (size := ARGUMENT_BYTES.get(command := self._pending[:1], 0)):
+            self._pending = self._pending[1 + size :]
+            self.streaming = command == START or (self.streaming and command != STOP)
+            reply += self._metadata() if command == METADATA else b""
+        return reply
+
+    def encode(self, samples: Floats) -> bytes:
+        if not self.streaming:
+            return b""
+        amps = samples if self.like.unit == "A" else samples / VIRTUAL_VOLTS
+        ranges = np.minimum(np.searchsorted(RANGE_TOPS, amps), RANGES - 1)
+        codes = np.nan_to_num(np.rint(amps * np.take(NOMINAL_OHMS, ranges) * (163840 / 1.8 / 4)), nan=CODES)
+        counters = (self._counter + np.arange(len(amps))) % 64
+        self.skip(len(amps))
+        return (codes.clip(0, CODES - 1).astype(int) | ranges << 14 | counters << 18).astype("<u4").tobytes()
+
+    def skip(self, count: int) -> bytes:
+        self._counter += count
+        return b""
+
+    def _metadata(self) -> bytes:
+        lines = ["Calibrated: 0"]
+        for index, ohms in enumerate(NOMINAL_OHMS):
+            ideal = {"R": ohms, "GS": 0, "GI": 1, "O": 0, "S": 0, "I": 0, "UG": 1}
+            lines += [f"{key}{index}: {value}" for key, value in ideal.items()]
+        lines += [f"VDD: {VIRTUAL_VOLTS * 1000:.0f}", "mode: 1", f"Simulated: {self.like.simulated:d}", "END\n"]
+        return "\n".join(lines).encode()

@@ -1,0 +1,1 @@
+"""Simulated devices, and a virtual plug that plays them into a pseudo-terminal."""

@@ -1,0 +1,1 @@
+"""Measures latency, memory and energy, and names the hardware."""

@@ -1,0 +1,131 @@
+import math
+
+import numpy as np
+import pytest
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols.base import Loss
+from firmware_bridge.protocols.lines import LinesDecoder, LinesEncoder
+from firmware_bridge.recording import Recording
+from firmware_bridge.settings import Settings
+from tests.firmware_bridge.helpers import losses, samples
+
+BANNER = (
+    b"\x8e\xff\x02r\x00\nload 0x4010f000, len 1392, room 16\ntail 0\nchksum 0xd0\ntail 8\ntail 4\n"
+    b"rst:0x1 (POWERON_RESET),boot:0x13 (SPI_FAST_FLASH_BOOT)\n"
+    + b"load:0x3fff0030,len:1184\n" * 3
+    + b"115200\nPower mode: 1\nMeasuring voltage and current with INA219 ...\n"
+)
+ADAFRUIT = (
+    "Bus Voltage:   5.02 V\r\nShunt Voltage: 40.1 mV\r\nLoad Voltage:  5.06 V\r\n"
+    "Current:       401.00 mA\r\nPower:         2014.00 mW\r\n\r"
+)
+SENSOR = (
+    '02:01:29 RSL: tele/DVES_EA9716/SENSOR = {"Time":"2018-05-22T02:01:29","ENERGY":{"Total":0.052,"Period":0,'
+    '"Power":%s,"ApparentPower":7,"ReactivePower":1,"Factor":0.00,"Voltage":198,"Current":0.000}}'
+)
+STATUS = 'stat/pow1/STATUS8 = {"StatusSNS":{"Time":"2018-11-15T08:54:18","ENERGY":{"Power":2629,"Current":11.677}}}'
+RELAY = 'RSL: RESULT = {"POWER":"ON"}\nRSL: STATUS = {"Status":{"Power":1}}\n02:01:41 APP: Serial logging disabled\n'
+
+
+def read(text, midstream=False, **settings):
+    return LinesDecoder(Settings(**settings), midstream).feed(text if isinstance(text, bytes) else text.encode())
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "settings", "value", "unit"),
+    [
+        ("", "2.5", {}, 2.5, None),
+        ("", " -2.5e1\r", {"unit": "mW"}, -0.025, "W"),
+        ("", "2.5 mW", {}, 0.0025, "W"),
+        ("", "Power Register : 10.118   W", {}, 10.118, "W"),
+        ("", "bus power:     4468.9951 mW", {}, 4.4689951, "W"),
+        ("", "Current:       -0.40 mA", {"column": "current"}, -0.0004, "A"),
+        ("", ADAFRUIT, {}, 2.014, "W"),
+        ("", ADAFRUIT, {"column": "Current"}, 0.401, "A"),
+        ("", "V=5.0 I=0.4 P=2.0W", {}, 2, "W"),
+        ("", "volts:5.0,power_mW:2000", {}, 2, "W"),
+        ("", '{"power": 2.5, "volts": 5}', {}, 2.5, None),
+        ("", '{"id":0,"apower":8.9,"voltage":237.5,"aenergy":{"by_minute":[1,2]}}', {}, 8.9, "W"),
+        (RELAY, SENSOR % 0, {}, 0, "W"),
+        (RELAY, STATUS, {}, 2629, "W"),
+        ("", SENSOR % "[23.63,67.17]", {"column": "Power.2"}, 67.17, "W"),
+        ("volts,Power (mW)\n", "5.0,2000", {}, 2, "W"),
+        ("\tBUS\t\tPOWER\t\tOVF\n", "\t4.44\t\t9.16\t\t0", {"unit": "mW"}, 0.00916, "W"),
+        ("", "5.0;0.4;2.0", {"column": "3"}, 2, None),
+    ],
+)
+def test_every_form_of_line_after_a_boot_banner(header, line, settings, value, unit):
+    pieces = read(BANNER + (header + (line + "\n") * 4).encode(), **settings)
+    assert samples(pieces) == pytest.approx([value] * 4)
+    assert {(piece.unit, piece.simulated) for piece in pieces} == {(unit, False)}
+
+
+@pytest.mark.parametrize(
+    ("line", "settings", "listed"),
+    [
+        ("Current: 4 mA\nBus: 5 V", {}, "'Current', 'Bus'"),
+        ("1,2,3", {}, "'1', '2', '3'"),
+        (SENSOR % "[23.63,67.17]", {}, "'ENERGY.Power.1', 'ENERGY.Power.2'"),
+        (ADAFRUIT, {"column": "watts"}, "'Bus Voltage'"),
+        ("power_in: 4 W\npower_out: 3 W", {}, "'power_in', 'power_out'"),
+    ],
+)
+def test_asks_which_field(line, settings, listed):
+    with pytest.raises(UserError, match=f"--column from {listed}"):
+        read((line + "\n") * 4, **settings)
+
+
+@pytest.mark.parametrize(
+    ("line", "column"), [("current: 4 mA", "current"), ("current: 4", "current"), ("power: 4 mW", None)]
+)
+def test_a_stated_unit_may_not_contradict_the_stream(line, column):
+    with pytest.raises(UserError, match="--unit says W"):
+        read((line + "\n") * 2, column=column, unit="W")
+
+
+def test_unreadable_values_keep_their_place():
+    bare = samples(read(b"1\n2\nnan\n\n# note\novf\n3.\xff4\n" + b"0" * 5000 + b"\n5\n6"))
+    assert bare == pytest.approx([1, 2, math.nan, math.nan, math.nan, math.nan, 5], nan_ok=True)
+    for text in "v,power\n5,1\n5,2\n5\n5,3\n", 'x {"power":1}\n{"power":2}\n{"pow\n{"power":3}\n':
+        assert samples(read(text)) == pytest.approx([1, 2, math.nan, 3], nan_ok=True)
+
+
+def test_a_line_that_may_be_cut_is_dropped():
+    assert samples(read(".34\n1\n2\n", midstream=True)).tolist() == [1, 2]
+    decoder = LinesDecoder(Settings())
+    decoder.feed(b"1\n2\n1")
+    decoder.interrupt()
+    assert samples(decoder.feed(b"2.5\n3\n")).tolist() == [3]
+
+
+def test_float32_survives_exactly_and_the_stream_announces_itself():
+    values = np.random.default_rng(0).integers(1 << 32, size=20_000, dtype=np.uint32).view(np.float32)
+    values = values[np.isfinite(values)]
+    runs = read(LinesEncoder(Recording("", values, 0.5, "A", simulated=True)).encode(values), midstream=True)
+    assert np.array_equal(samples(runs), values)
+    assert {run[1:] for run in runs} == {("A", 0.5, True)}
+
+
+def clocked(stamps):
+    return read("micros,power\n" + "".join(f"{stamp},{index}\n" for index, stamp in enumerate(stamps)))
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_clock_column_gives_the_rate_and_may_wrap(signed):
+    stamps = (np.arange(60) * 200 + (2**31 if signed else 2**32) - 6000).astype(np.uint32)
+    pieces = clocked(stamps.view(np.int32) if signed else stamps)
+    assert samples(pieces).tolist() == list(range(60))
+    assert {piece.rate_hz for piece in pieces} == {5000}
+
+
+def test_a_clock_column_shows_skips_and_restarts():
+    pieces = clocked([*range(9000, 15000, 200), *range(16000, 17000, 200), *range(0, 1000, 200)])
+    assert losses(pieces) == [Loss("the monitor's clock skipped", 5), Loss("the monitor restarted")]
+
+
+def test_uneven_samples_are_put_on_the_monitors_own_grid():
+    stamps = np.cumsum(np.tile([1000, 1000, 1000, 1400, 900], 20))
+    assert samples(clocked(stamps)) == pytest.approx(
+        np.interp(np.arange(1000, stamps[-1] + 1, 1000), stamps, range(100))
+    )

@@ -1,0 +1,138 @@
+"""What holds for every decoder, whatever the chunking and whatever the damage."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.protocols import PROTOCOLS
+from firmware_bridge.protocols.autodetect import Listener
+from firmware_bridge.protocols.base import Loss
+from firmware_bridge.protocols.framed import FramedDecoder, FramedEncoder
+from firmware_bridge.protocols.mains.meter import PolledEncoder
+from firmware_bridge.recording import Recording
+from firmware_bridge.settings import Settings
+from tests.firmware_bridge.helpers import decode, losses, samples, story
+
+TEXTS = {
+    "csv": ("volts,power_W\n", "5,{}\r\n"),
+    "labelled": ("", "Bus: 5 V\nPower: {} W\n\n"),
+    "json": ("", 'RSL: SENSOR = {{"ENERGY":{{"Power":{}}}}}\n'),
+}
+KINDS = [*PROTOCOLS, *TEXTS]
+COUNT = 300
+
+
+def stream(kind, random):
+    """A maker of started decoders, the watts, and their bytes."""
+    watts = random.uniform(1, 3, COUNT).round(1).astype(np.float32)
+    if kind in TEXTS:
+        header, line = TEXTS[kind]
+        data = (header + "".join(map(line.format, watts.astype(str)))).encode()
+        return lambda: PROTOCOLS["lines"].decoder(Settings(), False), watts, data
+    protocol = PROTOCOLS[kind]
+    encoder = protocol.encoder(Recording("", watts, protocol.rate_hz or 100, "W"))
+
+    def make():
+        decoder = protocol.decoder(Settings(), False)
+        for now in (0, 0.25, 0.5) * (kind == "ppk2"):
+            decoder.feed(encoder.answer(b"".join(decoder.commands(now))))
+        return decoder
+
+    make()
+    if kind == "ppk2":
+        watts[: COUNT // 2 : 9] /= 30  # into another range
+    if isinstance(encoder, PolledEncoder):
+        return make, watts, b"".join(map(encoder.reply, watts.tolist()))
+    return make, watts, b"".join(map(encoder.encode, np.split(watts, 30)))
+
+
+def damaged(data, random):
+    """Bytes changed, dropped, inserted or repeated, in the second quarter."""
+    data = bytearray(data)
+    for _ in range(random.integers(1, 5)):
+        at, size = random.integers(len(data) // 4, len(data) // 2), int(random.choice([1, 2, 3, 7, 40]))
+        changes = [random.bytes(size), b"", data[at : at + size] + random.bytes(size), data[at : at + size] * 2]
+        data[at : at + size] = changes[random.integers(4)]
+    return bytes(data)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_decoder_undoes_its_encoder(kind):
+    make, watts, data = stream(kind, np.random.default_rng(0))
+    pieces = make().feed(data)
+    assert not losses(pieces) and len(samples(pieces)) == COUNT
+    assert samples(pieces)[-100:] * (5 if kind == "ppk2" else 1) == pytest.approx(watts[-100:], abs=0.003)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_output_does_not_depend_on_chunking(kind):
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        make, _, data = stream(kind, random)
+        data = damaged(data, random) if seed else data
+        cuts = range(len(data)) if seed < 2 else random.integers(len(data), size=4**seed % 301)
+        assert story(decode(make(), data, cuts)) == story(make().feed(data))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_resynchronises_after_any_damage(kind):
+    for seed in range(25):
+        random = np.random.default_rng(seed)
+        make, _, data = stream(kind, random)
+        assert np.array_equal(samples(make().feed(damaged(data, random)))[-40:], samples(make().feed(data))[-40:])
+
+
+@pytest.mark.parametrize("kind", ["framed", "smartpower3", "bl0942", "pzem"])
+def test_checked_protocols_report_a_flipped_bit_and_pass_nothing_wrong(kind):
+    for seed in range(25):
+        random = np.random.default_rng(seed)
+        make, _, data = stream(kind, random)
+        flipped = bytearray(data)
+        flipped[random.integers(len(data) // 4, len(data) // 2)] ^= 1 << random.integers(8)
+        pieces = make().feed(bytes(flipped))
+        assert len(samples(pieces)) + sum(loss.lost for loss in losses(pieces)) == COUNT
+        assert set(samples(pieces)) <= set(samples(make().feed(data)))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "listener"])
+@pytest.mark.parametrize("junk", ["noise", "endless line"])
+def test_memory_is_bounded_on_junk(kind, junk):
+    random = np.random.default_rng(1)
+    decoder = Listener(Settings()) if kind == "listener" else stream(kind, random)[0]()
+    before = len(pickle.dumps(decoder))
+    for _ in range(12):
+        pieces = decoder.feed(random.bytes(5000) if junk == "noise" else b"7" * 5000)
+        assert np.isfinite(samples(pieces)).sum() <= (kind == "ppk2")  # whose first word cannot be checked
+    assert len(pickle.dumps(decoder)) - before < 10_000
+
+
+@pytest.mark.parametrize("kind", ["lines", "framed", "smartpower3", "cse7766", "json"])
+def test_listening_recognises_the_monitor_from_any_byte_on(kind):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        make, _, data = stream(kind, random)
+        listener = Listener(Settings(), midstream=True)
+        heard = samples(decode(listener, data[random.integers(100) :], random.integers(len(data), size=200)))
+        assert listener.protocol == ("lines" if kind in TEXTS else kind)
+        assert len(heard) >= COUNT - 30 and np.array_equal(heard, samples(make().feed(data))[-len(heard) :])
+        assert listener.commands(0) == []
+
+
+def test_framed_counter_wraps_and_tells_loss_from_restart():
+    ones = np.ones(100, np.float32)
+    like = Recording("", ones, 5000, "W")
+    encoder = FramedEncoder(like, counter=2**32 - 150)
+    data = encoder.encode(ones) + encoder.encode(ones) + encoder.skip(33) + encoder.encode(ones)
+    pieces = FramedDecoder().feed(data + FramedEncoder(like).encode(ones))
+    assert losses(pieces) == [Loss("frames were lost", 33), Loss("the monitor restarted")]
+
+
+def test_a_newer_framed_version_is_named(monkeypatch):
+    ones = np.ones(3, np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr("firmware_bridge.protocols.framed.VERSION", 2)
+        data = FramedEncoder(Recording("", ones, 5000, "W")).encode(ones)
+    with pytest.raises(UserError, match="upgrade powerrt"):
+        FramedDecoder().feed(data)

@@ -1,0 +1,194 @@
+"""The defaults that must be right, from blocks of samples to events."""
+
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from firmware_bridge.files import read_recording
+from firmware_bridge.simulation.devices import perform, simulate
+from firmware_bridge.stream import Block, Gap
+from runtime import Model, events, load
+from runtime.card import AlarmSettings, Familiar
+from runtime.model import DEMO
+from runtime.watch import Watch
+from runtime.watch.cusum import Evidence
+from runtime.watch.resampling import Resampler
+from runtime.watch.windowing import default_window
+
+demo = cache(lambda: load(DEMO))
+
+
+def with_card(**changes):
+    return Model(msgspec.structs.replace(demo().card, **changes), demo().engine, "changed")
+
+
+def story(*script):
+    return np.concatenate([each.samples for each in perform("router", script, seed=3)])
+
+
+def block(samples, source="plug", rate_hz=5000.0, unit="W", simulated=True):
+    return Block(source, np.asarray(samples, np.float32), rate_hz, unit, simulated)
+
+
+def watched(*items, model=None, kind=events.Event, **options):
+    watch = Watch(model or demo(), **options)
+    return [event for item in items for event in watch.feed([item]) if isinstance(event, kind)]
+
+
+def labels(found):
+    return [event.label for event in found if isinstance(event, events.Window)]
+
+
+def test_the_default_window():
+    assert [default_window(rate) for rate in (1, 500, 5000, 100_000)] == [30, 750, 7500, 7500]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.integers(0, 30_000), max_size=12), st.integers(1000, 9000), st.sampled_from([5000.0, 4900.0, 7000.0])
+)
+def test_verdicts_do_not_depend_on_chunking(cuts, hop, rate_hz):
+    samples = simulate("router", "service", 6, 0).samples
+
+    def verdicts(pieces):
+        found = watched(*(block(piece, rate_hz=rate_hz) for piece in pieces), hop=hop, kind=events.Window)
+        return [(each.start, each.probabilities) for each in found]
+
+    whole = verdicts([samples])
+    assert verdicts(np.split(samples, sorted(cuts))) == whole
+    if rate_hz == 5000:
+        assert [start for start, _ in whole] == list(range(0, 30_000 - 7499, hop))
+        assert [list(each.values()) for _, each in whole] == [
+            demo().predict(samples[None, s : s + 7500])[0].tolist() for s, _ in whole
+        ]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
+def test_a_window_with_a_bad_value_is_reported_not_classified(bad):
+    samples = story(("service", 4.5))
+    samples[9000] = bad
+    assert [(type(each), each.start) for each in watched(block(samples))] == [
+        (events.Window, 0),
+        (events.Gap, 7500),
+        (events.Window, 15000),
+    ]
+
+
+def test_no_window_spans_a_gap():
+    samples = story(("service", 4.5))
+    found = watched(block(samples[:10_000]), Gap("plug", "a frame was lost", 64), block(samples[10_000:]))
+    assert [(type(each), each.start) for each in found] == [
+        (events.Window, 0),
+        (events.Gap, 10_000),
+        (events.Window, 10_000),
+    ]
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"unit": "A"}, "gives current"), ({"rate_hz": 4700.0}, "4700 Hz")])
+def test_the_wrong_quantity_or_a_slow_stream_is_only_timed(change, cause):
+    notice, timing = watched(block(story(("flood", 9)), **change))
+    assert (
+        cause in notice.message
+        and "powerrt record --port plug" in notice.message
+        and "python -m export" in notice.message
+    )
+    assert isinstance(timing, events.Timing) and timing.latency_us > 0 and 2 < timing.level < 3
+
+
+def test_a_faster_stream_is_resampled_and_counted_in_its_own_samples():
+    found = watched(block(story(("idle", 4.6), ("flood", 3)).repeat(20), rate_hz=100_000.0), kind=events.Window)
+    assert [each.start for each in found] == [0, 150_000, 300_000, 450_000, 600_000]
+    assert found[-1].label == "botnet" and "botnet" not in labels(found[:3])
+
+
+@pytest.mark.parametrize("step", [0.96, 1.04, 2.5, 20])
+def test_resampling_keeps_slow_tones_and_removes_those_that_would_alias(step):
+    def resampled(cycles_a_sample):
+        return Resampler(step).push(np.sin(2 * np.pi * cycles_a_sample * np.arange(40_000)).astype(np.float32))
+
+    slow = resampled(0.2 / step)
+    assert slow[20:] == pytest.approx(np.sin(2 * np.pi * 0.2 * np.arange(len(slow)))[20:], abs=0.01)
+    assert step < 2 or np.abs(resampled(0.8 / step)[20:]).max() < 0.01
+    assert set(Resampler(step).push(np.full(2000, 0.973, np.float32))) == {np.float32(0.973)}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda x: 1000 * x, "the level is"),
+        (lambda x: 0 * x, "the level is 0"),
+        (lambda x: 0 * x + 2, "flatter than anything"),
+    ],
+)
+def test_a_run_of_unfamiliar_windows_raises_an_alarm_of_its_own(spoil, cause):
+    found = watched(block(spoil(story(("service", 9)))))
+    assert labels(found) == ["unfamiliar"] * 6
+    (alarm,) = (each for each in found if isinstance(each, events.Alarm))
+    assert (alarm.reason, alarm.start) == ("unfamiliar", 15_000) and cause in alarm.explanation
+
+
+def test_flat_windows_are_familiar_only_for_as_long_as_training_saw_them():
+    model = with_card(familiar=Familiar((1.5, 3), (0, 0.5), longest_flat=12_000))
+    found = labels(watched(block(np.full(6 * 7500, 2)), model=model))
+    assert [label == "unfamiliar" for label in found] == [False] * 3 + [True] * 3
+
+
+def test_a_simulated_model_never_judges_a_real_device():
+    found = watched(block(story(("flood", 9)), simulated=False), Gap("plug", "silent", down=True))
+    assert labels(found) == ["unvalidated"] * 6
+    assert {type(each) for each in found} == {events.Notice, events.Window, events.Gap}
+
+
+def test_silence_is_an_alarm_until_samples_return():
+    samples, down = block(story(("service", 1.5))), Gap("plug", "no data for 2 s", down=True)
+    found = watched(samples, down, down, samples, kind=events.Alarm | events.Clear)
+    assert [(type(each), each.reason) for each in found] == [(events.Alarm, "silent"), (events.Clear, "silent")]
+
+
+@pytest.mark.parametrize("hop", [7500, 750])
+def test_an_incident_gives_one_alarm_that_is_explained_and_saved_and_one_clear(tmp_path, hop):
+    samples = story(("service", 9), ("flood", 9), ("service", 1.5), ("flood", 9), ("service", 18))
+    alarm, clear = watched(block(samples, "../a b"), hop=hop, alarms=tmp_path, kind=events.Alarm | events.Clear)
+    assert alarm.reason == clear.reason == "botnet" and 9 <= alarm.start / 5000 <= 12 and clear.start / 5000 > 28.5
+    assert "Hz is higher" in alarm.explanation
+    (path,) = tmp_path.iterdir()
+    saved = read_recording(path)
+    assert (str(path), saved.rate_hz, saved.simulated) == (alarm.recording, 5000, True)
+    assert np.array_equal(saved.samples[-7500:], samples[alarm.start : alarm.start + 7500])
+
+
+def test_an_alarm_survives_a_folder_that_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    (alarm,) = watched(block(story(("flood", 9))), alarms=tmp_path / "file" / "alarms", kind=events.Alarm)
+    assert alarm.recording is None and "could not be saved" in alarm.explanation
+
+
+def test_one_certain_window_is_never_an_alarm():
+    evidence = Evidence(AlarmSettings(7.7, 7, 0, 1, 0))
+    for hostile in [1, 0] * 50:
+        evidence.add_verdict(hostile)
+        assert not evidence.raised
+
+
+def test_plugs_share_a_batch_and_nothing_else():
+    watch, calm = Watch(demo()), story(("idle", 4.5))
+    found = list(
+        watch.feed(
+            [block(calm, "a"), Gap("b", "unplugged"), block(story(("flood", 4.5)), "c"), block(calm * np.nan, "d")]
+        )
+    )
+    assert labels(each for each in found if each.source == "a") == labels(watched(block(calm)))
+    assert [each.source for each in found if isinstance(each, events.Alarm)] == ["c"]
+    assert (watch.summary().windows, watch.summary().gaps, watch.summary().latency.calls) == (6, 4, 3)
+
+
+@pytest.mark.parametrize("trouble", [[block(np.full(7500, np.nan))], [block(np.full(7000, 2)), Gap("plug", "lost")]])
+def test_a_plug_that_gives_nothing_usable_is_silent(trouble):
+    good = block(story(("service", 1.5)))
+    assert not watched(good, *trouble, good, kind=events.Alarm)
+    found = watched(good, *trouble * 6, good, kind=events.Alarm | events.Clear)
+    assert [(type(each), each.reason) for each in found] == [(events.Alarm, "silent"), (events.Clear, "silent")]

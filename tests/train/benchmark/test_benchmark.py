@@ -1,0 +1,108 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from distributed import LocalCluster
+
+from firmware_bridge.errors import UserError
+from tests.support import dataset, noise, own_recordings, run, small_data
+from train.benchmark.grid import CELLS, plan, run_grid
+from train.benchmark.report import publish
+from train.benchmark.report.summary import MEAN_OF_DEVICES, summarise
+from train.data.dataset import cut
+from train.evaluation import metrics
+
+TIMES = ("training_s", "seconds_a_batch", "windows_per_s", "latency_us")
+
+
+def untimed(results):
+    return [
+        (each.cell, each.confusion, each.curve, {k: v for k, v in each.figures.items() if k not in TIMES})
+        for each in results
+    ]
+
+
+def small_grid():
+    return plan(small_data(), ["rf", "cnn"], ["cross"], seeds=[1, 2], folds=2, epochs=2, window=3000)
+
+
+def test_the_default_grid_is_the_papers():
+    cells = plan(small_data())
+    assert len(cells) == (3 + 1 + 3) * 8 * (3 + 5)
+    assert ({cell.seed for cell in cells}, {cell.epochs for cell in cells}) == ({42, 43, 44}, {20})
+    with pytest.raises(UserError, match="'family' needs"):
+        plan(small_data(), regimes=["family"])
+
+
+def test_one_job_two_jobs_and_a_dask_cluster_give_the_same_table(tmp_path, monkeypatch):
+    def fresh(name, **options):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        return untimed(run_grid(small_data(), small_grid(), **options))
+
+    alone = fresh("alone", jobs=1)
+    assert fresh("two", jobs=2) == alone
+    with LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
+        assert fresh("dask", scheduler=cluster.scheduler_address) == alone
+
+
+def test_a_killed_grid_resumes_and_changed_data_is_never_reused(folder):
+    own_recordings(folder / "mine", count=6)
+    options = ["benchmark", "--data", "mine", "--hostile", "flood", "--model", "rf", "--jobs", "1"]
+    process = subprocess.Popen([sys.executable, "-m", "train", *options], stderr=subprocess.DEVNULL)
+    while len(list(CELLS.glob("*.json"))) < 2 and process.poll() is None:
+        time.sleep(0.02)
+    process.kill()
+    process.wait()
+    finished = {path: path.stat().st_mtime_ns for path in CELLS.glob("*.json")}
+    assert f"8 cells, {len(finished)} done before" in run("train", *options).stderr
+    assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
+    (folder / "mine" / "idle" / "0.pwr").unlink()
+    assert "8 cells, 0 done before" in run("train", *options).stderr
+
+
+def test_shuffled_labels_score_at_chance(folder):
+    data = small_data()
+    pieces = [
+        replace(each, samples=each.samples[start : start + 3000])
+        for each in data.recordings
+        for start in range(0, 30000, 3000)
+    ]
+    labels = np.random.default_rng(0).permutation([each.labels[0][1] for each in pieces]).tolist()
+    shuffled = dataset(
+        *(replace(each, labels=((0, label),)) for each, label in zip(pieces, labels, strict=True)), hostile=("botnet",)
+    )
+    (result,) = run_grid(shuffled, plan(shuffled, ["rf"], seeds=[42], folds=0, window=1000), jobs=1)
+    assert result.figures["accuracy"] == pytest.approx(0.25, abs=0.12)
+
+
+def test_scores_on_answers_worked_by_hand():
+    data = dataset(noise("a", "bad", 80), noise("b", "good", 120))
+    windows = cut(data, data.spans(), 20)
+    bad = np.array([0.9, 0.8, 0.6, 0.2, 0.7, 0.4, 0.3, 0.1, 0.1, 0.1])
+    figures = metrics.overall(windows, np.stack([bad, 1 - bad], axis=1))
+    assert (figures["accuracy"], figures["detection_at_1pct"]) == (0.8, 0.5)
+    assert (figures["macro_f1"], figures["roc_auc"]) == pytest.approx(((3 / 4 + 5 / 6) / 2, 20 / 24))
+
+
+def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder):
+    label, device = "<script>$x^{$", "=cmd|' /C calc'!A0"
+    names = [(place, kind, n) for place in (device, "tv") for kind in (label, "good") for n in range(3)]
+    recordings = (noise(str(each), each[1], level=1 + 0.01 * (each[1] == label)) for each in names)
+    data = dataset(*recordings, hostile=(label,), devices=tuple((each[0],) for each in names))
+    results = run_grid(data, plan(data, ["rf"], seeds=[1, 2, 3], folds=2), jobs=1)
+    publish(data, results, folder)
+    report = (folder / "report.html").read_text()
+    assert "<script>" not in report and "&lt;script&gt;" in report and "://" not in report
+    with (folder / "results.csv").open(encoding="utf-8-sig") as file:
+        assert {row["device"] for row in csv.DictReader(file)} == {f"'{device}", "tv", "", MEAN_OF_DEVICES}
+    assert len(json.loads((folder / "results.json").read_text())["cells"]) == 5 * 5
+    (cross,) = (row for row in summarise(results) if row.regime == "cross")
+    seeds = [each for each in results if each.cell.regime == "cross" and each.cell.fold is None]
+    assert cross.best["validation_accuracy"] == max(each.figures["validation_accuracy"] for each in seeds)
+    assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.figures["accuracy"] for each in seeds]))

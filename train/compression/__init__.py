@@ -1,0 +1,1 @@
+"""Smaller versions of a fitted model, by pruning and by distillation."""

@@ -1,0 +1,1 @@
+"""Labelled recordings, cut into windows and split without leakage."""

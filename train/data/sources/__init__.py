@@ -1,0 +1,73 @@
+"""From a path to a data set. A source is recognised by its layout."""
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import Struct
+
+from firmware_bridge.errors import UserError
+from runtime.events import UNFAMILIAR, UNVALIDATED
+from train.data.dataset import Dataset
+from train.data.sources import chase, folder, pmd, powerids, simulated, window_table
+
+SIMULATED = "simulated"
+NONE_HOSTILE = "none"
+
+
+class Source(Struct, frozen=True):
+    path: str = SIMULATED
+    device: str | None = None
+    hostile: tuple[str, ...] = ()
+    rate_hz: float | None = None  # these three supply what the user's files leave unsaid
+    column: str | None = None
+    unit: str | None = None
+    classes: tuple[str, ...] = ()  # those that the user has seen, and so said of whether they are hostile
+
+
+def load_source(source: Source) -> Dataset:
+    _check_labels(data := _recognise(source))
+    data = _with_hostile(data, source.hostile)
+    return data.only(source.device) if source.device else data
+
+
+def _recognise(source: Source) -> Dataset:
+    path = Path(source.path)
+    if source.path == SIMULATED:
+        return simulated.load()
+    if not path.exists():
+        raise UserError(f"there is no {path}; give --data a folder of recordings, a data set, or {SIMULATED!r}")
+    if matrix := chase.find(path):
+        return chase.load(matrix)
+    if files := pmd.find(path):
+        return pmd.load(files)
+    if files := powerids.find(path):
+        return powerids.load(files)
+    if not source.column and window_table.holds_windows(path):
+        return window_table.load(path, source.rate_hz, source.unit)
+    return folder.load(path, source.rate_hz, source.column, source.unit)
+
+
+def _check_labels(data: Dataset) -> None:
+    spellings: dict[str, str] = {}
+    for name in data.classes:
+        if name in (NONE_HOSTILE, UNFAMILIAR, UNVALIDATED):
+            raise UserError(f"{data.name} has the label {name!r}, which means something else to powerrt; rename it")
+        if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)) != name:
+            raise UserError(f"{data.name} has both {other!r} and {name!r} as labels; spell each class one way")
+
+
+def _with_hostile(data: Dataset, hostile: tuple[str, ...]) -> Dataset:
+    choices = ", ".join(data.classes)
+    if hostile == (NONE_HOSTILE,):
+        return replace(data, hostile=())
+    if unknown := set(hostile) - set(data.classes):
+        raise UserError(f"--hostile {min(unknown)!r} is not a class of {data.name}; choose from {choices}")
+    if not hostile and not data.hostile and len(data.classes) > 1:
+        raise UserError(f"which classes are hostile? Repeat --hostile for each of {choices}, or say --hostile none")
+    if not hostile and not data.hostile and len(data.device_names) > 1 and choices.lower() not in ("normal", "benign"):
+        raise UserError(
+            f"folders are read as DEVICE/LABEL/file, so {data.name} has one class, {choices!r}, on the devices "
+            f"{', '.join(data.device_names)}; rearrange them, or say --hostile none if all of it is normal"
+        )
+    return replace(data, hostile=tuple(name for name in data.classes if name in (hostile or data.hostile)))

@@ -1,0 +1,111 @@
+"""Training, validation and test windows that share no sample."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from train.data.dataset import Dataset, Span, Windows, cut
+
+SHARES = (0.7, 0.15, 0.15)
+ENOUGH_RECORDINGS = 5  # a class with fewer, or with a third of its time in one, is split by time
+WINDOWS_A_ROUND, MOST_ROUNDS = 40, 20
+SHORTEST_WINDOW, LONGEST_WINDOW = 16, 65_536
+
+
+class Split(NamedTuple):
+    train: Windows
+    validation: Windows
+    test: Windows
+
+
+def split(data: Dataset, length: int) -> Split:
+    """The same for every seed and model, so that no run ever trains on another's test data."""
+    if not SHORTEST_WINDOW <= length <= LONGEST_WINDOW:
+        raise UserError(f"a window of {length} samples is out of range; use {SHORTEST_WINDOW} to {LONGEST_WINDOW}")
+    return Split(*(cut(data, spans, length) for spans in split_spans(data, data.spans(), length)))
+
+
+def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[Span]]:
+    if data.split != "last fifth":
+        return deal(data, spans, SHARES, length)
+    # Labelled tails start where the set's authors cut. History reaches back, so the part before stops short of it.
+    history = length - min(data.tail or length, length)
+    parts: list[list[Span]] = [[], [], []]
+    for recording, _, size in spans:
+        edges = [0, max(int(0.7 * size) - history, 0), int(0.8 * size) - history, size]
+        edges[2] = max(edges[2], 0)
+        for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+            part.append(Span(recording, start, stop))
+    return parts
+
+
+def deal(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int) -> list[list[Span]]:
+    """Share out each class: in whole recordings where it has enough, and otherwise by time, `gap` samples apart."""
+    by_labels = defaultdict(list)
+    for span in spans:
+        by_labels[tuple(sorted({label for label, _ in data.runs(span)}))].append(span)
+    parts: list[list[Span]] = [[] for _ in shares]
+    for _, group in sorted(by_labels.items()):
+        whole = data.split == "by recording" and len({span.recording for span in group}) == len(group)
+        sizes = [span.stop - span.start for span in group]
+        if whole and 3 * max(sizes) <= sum(sizes) and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
+            dealt = _deal_recordings(data, group, shares)
+        else:
+            dealt = [
+                pair
+                for span in group
+                for each in _rounds(data, span, gap)
+                for pair in _deal_time(data, each, shares, gap)
+            ]
+        for part, span in dealt:
+            parts[part].append(span)
+    return [joined(part) for part in parts]
+
+
+def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
+    """Each part takes recordings at even steps along a list sorted by device, so that devices are shared out too."""
+    shuffled = [spans[index] for index in np.random.RandomState(0).permutation(len(spans))]
+    counts = np.ones(len(shares), int)
+    for _ in range(len(spans) - len(shares)):
+        counts[np.argmax(np.multiply(shares, len(spans)) - counts)] += 1
+    turns = sorted(((turn + 0.5) / count, part) for part, count in enumerate(counts) for turn in range(count))
+    by_device = sorted(shuffled, key=lambda span: data.devices[span.recording])
+    return [(part, span) for (_, part), span in zip(turns, by_device, strict=True)]
+
+
+def _rounds(data: Dataset, span: Span, gap: int) -> list[Span]:
+    """Normal behaviour alone is split in several rounds, so that what a device does only late on is learnt too."""
+    count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_A_ROUND * gap), 1), MOST_ROUNDS)
+    edges = np.linspace(span.start, span.stop + gap, count + 1).astype(int).tolist()
+    return [Span(span.recording, start, stop - gap) for start, stop in pairwise(edges)]
+
+
+def _deal_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> list[tuple[int, Span]]:
+    """Each label's time is cut in order, so that a label that comes late still reaches every part."""
+    runs, dealt = data.runs(span), []
+    for label in dict.fromkeys(label for label, _ in runs):
+        pieces = [run for name, run in runs if name == label]
+        usable = max(sum(run.stop - run.start for run in pieces) - gap * (len(shares) - 1), 0)
+        sizes = (np.multiply(shares, usable)).astype(int)
+        firsts = np.cumsum([0, *(sizes[:-1] + gap)])
+        passed = 0
+        for run in pieces:
+            for part, (first, size) in enumerate(zip(firsts.tolist(), sizes.tolist(), strict=True)):
+                start = run.start + first - passed
+                if max(start, run.start) < min(start + size, run.stop):
+                    dealt.append((part, Span(run.recording, max(start, run.start), min(start + size, run.stop))))
+            passed += run.stop - run.start
+    return dealt
+
+
+def joined(spans: list[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and (joined[-1].recording, joined[-1].stop) == (span.recording, span.start):
+            span = span._replace(start=joined.pop().start)
+        joined.append(span)
+    return joined

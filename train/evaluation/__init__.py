@@ -1,0 +1,1 @@
+"""Scores any predictor on labelled windows."""

@@ -1,0 +1,86 @@
+"""What `edge` and `baseline` read from a window: statistics at several time scales, as a graph.
+
+Every size follows from the window's length, and none from a data set. On a long window, extremes and quantiles are
+taken only of averages, so none can pick out the steps of one particular converter.
+"""
+
+import math
+
+import numpy as np
+
+from train.features.fft import power_spectrum
+from train.onnx_builder import Graph, Value
+
+POOL = 4  # each scale averages this many samples of the one before
+COARSEST_UP_TO = 63
+SPECTRUM_UP_TO, OUTLINE_UP_TO = 2048, 128  # each takes the finest scale that is no longer than this
+BANDS = 24
+QUANTILES = np.array([0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1])
+STRETCHES = [(skip, reach) for skip in (0, 1, 3) for reach in (3, 6, 9, 12, 15) if reach > skip]  # 24ths of the window
+MEAN, JITTER = [0.25] * POOL, [0.0, 1, -1, 0]  # of a block; the second is the step between two neighbours
+TINY = 1e-18
+
+
+def statistics(g: Graph) -> dict[str, Value]:
+    """Named groups of columns. Those that go unused cost nothing."""
+    op, lengths = g.op, scale_lengths(g.window)
+    level = op.ReduceMean(g.samples, [1])
+    scales, found = {lengths[0]: _last(g, g.samples, g.window, lengths[0])}, {"level": level}
+    for scale, length in enumerate(lengths[1:], 1):
+        x, steps = _each_block(g, scales[length * POOL], length, [MEAN, JITTER])
+        scales[length] = x
+        centred = op.Sub(x, level)
+        found[f"variance {scale}"] = op.ReduceMean(op.Mul(centred, centred), [1])
+        found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])
+        found[f"maximum {scale}"], found[f"minimum {scale}"] = g.largest(x, length), g.smallest(x, length)
+    fine, coarse = (max(each for each in scales if each <= limit) for limit in (SPECTRUM_UP_TO, OUTLINE_UP_TO))
+    return found | _spectrum(g, op.Sub(scales[fine], level), fine) | _outline(g, scales[coarse], coarse, level)
+
+
+def scale_lengths(window: int) -> list[int]:
+    """From the finest, which leaves out the few oldest samples that would not pool evenly."""
+    pools = 1
+    while window // POOL**pools > COARSEST_UP_TO:
+        pools += 1
+    return [window // POOL**pools * POOL**power for power in range(pools, -1, -1)]
+
+
+def _each_block(g: Graph, x: Value, blocks: int, kernels: list[list[float]]) -> list[Value]:
+    """Each kernel's product with each block. Taking 16 blocks a row fills the vector lanes, and is 4 times quicker."""
+    together = math.gcd(blocks, 16)
+    rows = g.reshape(x, blocks // together, together * POOL)
+    return [g.reshape(g.op.MatMul(rows, g.constant(np.kron(np.eye(together), kernel).T)), blocks) for kernel in kernels]
+
+
+def _spectrum(g: Graph, centred: Value, length: int) -> dict[str, Value]:
+    """The mean magnitude in equal bands, and how far a line stands above it: overall, and in the lowest fifth."""
+    op, found = g.op, {}
+    power, bins = power_spectrum(g, centred, length)
+    magnitude, in_order = op.Sqrt(power), np.unique(bins, return_index=True)[1][1:]
+    for name, width in ("bands", max(len(in_order) // BANDS, 2)), ("low bands", len(in_order) // BANDS // 5):
+        if width > 1:
+            places = in_order[: min(BANDS, len(in_order) // width) * width].reshape(-1, width)
+            bands = op.Gather(magnitude, g.constant(places, np.int32), axis=1)
+            found[name] = op.ReduceMean(bands, [2], keepdims=0)
+            found[f"lines in {name}"] = op.Div(op.ReduceMax(bands, [2], keepdims=0), op.Add(found[name], TINY))
+    return found
+
+
+def _outline(g: Graph, x: Value, length: int, level: Value) -> dict[str, Value]:
+    """Where the level sits, and how the last quarter differs from what came before."""
+    op, quarter = g.op, length // 4
+    earlier = _quantiles(g, g.columns(x, 0, length - quarter), length - quarter)
+    recent = _quantiles(g, _last(g, x, length, quarter), quarter)
+    ages = np.arange(length)[::-1] * 24 / length
+    inside = np.array([(ages >= skip) & (ages < reach) for skip, reach in STRETCHES]).T
+    steps = op.MatMul(op.Sub(x, level), g.constant(inside / np.maximum(inside.sum(axis=0), 1)))
+    return {"earlier quantiles": earlier, "recent quantiles": recent, "change": op.Sub(recent, earlier), "steps": steps}
+
+
+def _quantiles(g: Graph, x: Value, length: int) -> Value:
+    ordered, _ = g.op.TopK(x, [length], largest=0, _outputs=2)
+    return g.op.Gather(ordered, g.constant(np.round(QUANTILES * (length - 1)), np.int32), axis=1)
+
+
+def _last(g: Graph, x: Value, length: int, count: int) -> Value:
+    return g.columns(x, length - count, length) if count < length else x
