@@ -31,11 +31,11 @@ def bench(
     unit: Unit = None,
 ) -> None:
     """Race every model against the stock tools, with the same weights. Missing runs are trained first."""
-    from bench.speed import contest, publish
+    from bench.speed import compare_speed, publish
     from runtime.engines import TARGETS, check_target
     from train.data.sources import Source
     from train.models.fit import chosen_models
-    from train.runs import obtain, recall
+    from train.runs import load_or_train, resolve_source
 
     names = [each for name in model or ["all", "edge"] for each in chosen_models(name)]
     targets = []
@@ -47,10 +47,10 @@ def bench(
             if target:
                 raise
             print(f"Not on {each}: {error}", file=sys.stderr)
-    source, dataset, _ = recall(data, Source("", device, tuple(hostile or ()), rate, column, unit))
-    runs = [obtain(name, source, dataset, window, seed) for name in names]
+    source, dataset, _ = resolve_source(data, Source("", device, tuple(hostile or ()), rate, column, unit))
+    runs = [load_or_train(name, source, dataset, window, seed) for name in names]
     for each in targets:
-        entries = [entry for fitted, split in runs for entry in contest(fitted, split, each, seconds)]
+        entries = [entry for fitted, split in runs for entry in compare_speed(fitted, split, each, seconds)]
         publish(entries, "simulated data" if dataset.simulated else dataset.name, each, out)
 
 

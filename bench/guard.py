@@ -9,7 +9,7 @@ import typer
 
 from export.to_onnx.build import build
 from firmware_bridge.cli import new_app, run_app
-from firmware_bridge.simulation.devices import RATE_HZ, perform
+from firmware_bridge.simulation.devices import RATE_HZ, simulate_script
 from firmware_bridge.stream import Block
 from runtime import Model
 from runtime.events import Alarm
@@ -29,7 +29,7 @@ def guard(
     hours: Annotated[float, typer.Option(min=0, help="Of normal work to watch.")] = 24,
 ) -> None:
     """Count false alarms and time the detection of floods. All of it is simulated."""
-    episodes = list(perform("router", [("service", 60 * minutes)], seed=0))
+    episodes = list(simulate_script("router", [("service", 60 * minutes)], seed=0))
     recording = replace(episodes[0], samples=np.concatenate([each.samples for each in episodes]))
     data = Dataset("simulated", (replace(recording, labels=((0, NORMAL),)),), (("router",),), (NORMAL,), ())
     split = prepare("baseline", data, data.default_window)
@@ -44,8 +44,8 @@ def guard(
 
 def _alarm_seconds(model: Model, script: list[tuple[str, float]], seed: int) -> list[float]:
     watch = Watch(model)
-    ticks = ([Block("router", each.samples, RATE_HZ, "W", True)] for each in perform("router", script, seed))
-    events = (event for tick in ticks for event in watch.feed(list(tick)))
+    batches = ([Block("router", each.samples, RATE_HZ, "W", True)] for each in simulate_script("router", script, seed))
+    events = (event for batch in batches for event in watch.feed(list(batch)))
     return [(event.start + model.window) / RATE_HZ for event in events if isinstance(event, Alarm)]
 
 

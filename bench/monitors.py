@@ -20,16 +20,16 @@ import typer
 
 from firmware_bridge.cli import new_app, run_app
 from firmware_bridge.errors import UserError
-from firmware_bridge.ports import TICK_SECONDS, Settings, open_ports
-from firmware_bridge.ports.rate_tracker import Pacer
+from firmware_bridge.ports import BATCH_SECONDS, Settings, open_ports
+from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.protocols import PROTOCOLS
-from firmware_bridge.protocols.base import Decoder, Run
+from firmware_bridge.protocols.base import Decoder, Samples
 from firmware_bridge.protocols.ppk2 import METADATA, START, VIRTUAL_VOLTS, Ppk2Encoder
 from firmware_bridge.protocols.ppk2.samples import WordDecoder, amps_table, parse_metadata
 from firmware_bridge.simulation.devices import RATE_HZ, simulate
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
-from firmware_bridge.stream import Block, Gap, Tick
-from runtime.events import Window
+from firmware_bridge.stream import Batch, Block, Gap
+from runtime.events import Verdict
 from runtime.model import DEMO, load
 from runtime.watch import Watch
 
@@ -45,7 +45,9 @@ def measure_decoder(name: str, make: Callable[[], Decoder], data: bytes) -> Figu
     for _ in range(5):
         decoder, count, start = make(), 0, time.process_time()
         for first in range(0, len(data), CHUNK):
-            count += sum(len(run.samples) for run in decoder.feed(data[first : first + CHUNK]) if isinstance(run, Run))
+            count += sum(
+                len(run.samples) for run in decoder.feed(data[first : first + CHUNK]) if isinstance(run, Samples)
+            )
         speeds.append(count / (time.process_time() - start))
     return {"decoder": name, "million_samples_per_s": round(float(np.median(speeds)) / 1e6, 1)}
 
@@ -86,14 +88,14 @@ def _play(protocol: str, count: int, pipe: Connection) -> None:
 
 def measure_ports(protocol: str, count: int, seconds: float, watch: Watch | None) -> Figures:
     settings = Settings(protocol=protocol, volts=VIRTUAL_VOLTS)
-    with plugs(protocol, count) as paths, open_ports(paths, settings) as ticks:
+    with plugs(protocol, count) as paths, open_ports(paths, settings) as batches:
         samples = gaps = windows = 0
         start, cpu = time.monotonic(), time.process_time()
         while (elapsed := time.monotonic() - start) < seconds:
-            tick = next(ticks)
-            gaps += sum(isinstance(item, Gap) for item in tick)
-            samples += sum(len(item.samples) for item in tick if isinstance(item, Block))
-            windows += _judge(watch, tick)
+            batch = next(batches)
+            gaps += sum(isinstance(item, Gap) for item in batch)
+            samples += sum(len(item.samples) for item in batch if isinstance(item, Block))
+            windows += _judge(watch, batch)
         percent = 100 * (time.process_time() - cpu) / elapsed
     counts = {"seconds": round(elapsed), "samples": samples, "gaps": gaps, "windows": windows}
     return {"ports": f"{count} x {protocol}", **counts, "percent_of_a_core": round(percent, 2)}
@@ -103,13 +105,13 @@ def measure_memory(hours: int, watch: Watch | None) -> Figures:
     """A framed 5 kHz stream from bytes to verdicts, on a simulated clock."""
     recording = simulate("router", "service", 60, seed=0)
     encoder, decoder = PROTOCOLS["framed"].encoder(recording), PROTOCOLS["framed"].decoder(Settings(), False)
-    pacer = Pacer("plug", None, opened=0, patience=5)
-    blocks = cycle(recording.samples.reshape(-1, round(RATE_HZ * TICK_SECONDS)))
+    rate_tracker = RateTracker("plug", None, opened=0, first_sample_timeout=5)
+    blocks = cycle(recording.samples.reshape(-1, round(RATE_HZ * BATCH_SECONDS)))
     now, windows, resident_mb = 0.0, 0, []
     for _ in range(hours):
-        for samples in islice(blocks, round(3600 / TICK_SECONDS)):
-            now += TICK_SECONDS
-            windows += _judge(watch, pacer.step(decoder.feed(encoder.encode(samples)), now, now))
+        for samples in islice(blocks, round(3600 / BATCH_SECONDS)):
+            now += BATCH_SECONDS
+            windows += _judge(watch, rate_tracker.step(decoder.feed(encoder.encode(samples)), now, now))
         resident_mb.append(round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6, 1))
     return {
         "simulated_hours": hours,
@@ -119,8 +121,8 @@ def measure_memory(hours: int, watch: Watch | None) -> Figures:
     }
 
 
-def _judge(watch: Watch | None, tick: Tick) -> int:
-    return sum(isinstance(event, Window) for event in watch.feed(tick)) if watch else 0
+def _judge(watch: Watch | None, batch: Batch) -> int:
+    return sum(isinstance(event, Verdict) for event in watch.feed(batch)) if watch else 0
 
 
 @app.command()

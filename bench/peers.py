@@ -23,14 +23,14 @@ from runtime.profiling.timing import Predict
 from train.data.dataset import Windows
 from train.features.paper import BAND_HZ
 from train.models import trees
-from train.models.fitted import Fitted
-from train.models.networks.modules import rebuild
-from train.models.networks.training import on_arrays
+from train.models.fitted import FittedModel
+from train.models.networks.modules import from_state_dict
+from train.models.networks.training import as_numpy_function
 
 CALIBRATION_WINDOWS = 256
 
 
-def cpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
+def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
     """Each gives a score a class, of which the highest is the label."""
     card = fitted.card
     if not fitted.is_network:
@@ -42,29 +42,32 @@ def cpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
     module, stock = StockModule(fitted), stock_onnx(StockModule(fitted), card.window)
     graphs = {"float": stock, **dict(_quantized(stock, train))}
     if fitted.head:
-        peers = {"PyTorch + scikit-learn": chain(on_arrays(module, "cpu"), scikit_learn(fitted, train))}
+        peers = {"PyTorch + scikit-learn": chain(as_numpy_function(module, "cpu"), scikit_learn(fitted, train))}
         head = stock_head(fitted, ["CPUExecutionProvider"])
         peers |= {
             f"ONNX Runtime {name} + skl2onnx": on_onnx_runtime(with_head(graph, fitted))
             for name, graph in graphs.items()
         }
         return peers | {f"{name} + skl2onnx": chain(run, head) for name, run in _on_openvino(stock)}
-    peers = {"PyTorch": on_arrays(module, "cpu")} | {
+    peers = {"PyTorch": as_numpy_function(module, "cpu")} | {
         f"ONNX Runtime {name}": on_onnx_runtime(graph) for name, graph in graphs.items()
     }
     return peers | dict(_on_openvino(stock))
 
 
-def gpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
+def gpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
     """Host array in and out. The stock tools leave features and forests on the CPU."""
     providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
     if not fitted.is_network:
         features, head = torch_features(fitted.card.rate_hz), stock_head(fitted, providers)
         return {
-            "PyTorch CUDA features + skl2onnx": chain(on_arrays(features, "cuda"), head),
+            "PyTorch CUDA features + skl2onnx": chain(as_numpy_function(features, "cuda"), head),
             "SciPy + skl2onnx CUDA": chain(scipy_features(fitted.card.rate_hz), head),
         }
-    stock, network = stock_onnx(StockModule(fitted), fitted.card.window), on_arrays(StockModule(fitted).cuda(), "cuda")
+    stock, network = (
+        stock_onnx(StockModule(fitted), fitted.card.window),
+        as_numpy_function(StockModule(fitted).cuda(), "cuda"),
+    )
     if fitted.head:
         stock, network = with_head(stock, fitted), chain(network, stock_head(fitted, providers[1:]))
     return {"PyTorch CUDA": network, "ONNX Runtime CUDA": on_onnx_runtime(stock, providers)}
@@ -73,9 +76,9 @@ def gpu_peers(fitted: Fitted, train: Windows) -> dict[str, Predict]:
 class StockModule(torch.nn.Module):
     """Gives probabilities, or the embedding where a forest follows."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: FittedModel) -> None:
         super().__init__()
-        self.network, self.embeds = rebuild(fitted.weights, fitted.card.window), bool(fitted.head)
+        self.network, self.embeds = from_state_dict(fitted.weights, fitted.card.window), bool(fitted.head)
         self.eval()
 
     def forward(self, samples: torch.Tensor) -> torch.Tensor:
@@ -114,7 +117,7 @@ def torch_features(rate_hz: float) -> Callable[[torch.Tensor], torch.Tensor]:
     return features
 
 
-def scikit_learn(fitted: Fitted, train: Windows) -> Predict:
+def scikit_learn(fitted: FittedModel, train: Windows) -> Predict:
     """No estimator is ever stored, so it is fitted again; the seed makes it the same one."""
     if fitted.card.model == "svm":
         svm, one_hot = trees.svm().fit(fitted.embed(train), train.labels), np.eye(len(fitted.card.classes))
@@ -122,7 +125,7 @@ def scikit_learn(fitted: Fitted, train: Windows) -> Predict:
     return trees.forest(fitted.card.trained_on.seed).fit(fitted.embed(train), train.labels).predict_proba
 
 
-def stock_head(fitted: Fitted, providers: list[str]) -> Predict:
+def stock_head(fitted: FittedModel, providers: list[str]) -> Predict:
     assert fitted.head
     if fitted.card.model != "svm":
         return on_onnx_runtime(fitted.head, providers)
@@ -143,7 +146,7 @@ def stock_onnx(module: torch.nn.Module, window: int) -> onnx.ModelProto:
     return program.model_proto
 
 
-def with_head(network: onnx.ModelProto, fitted: Fitted) -> onnx.ModelProto:
+def with_head(network: onnx.ModelProto, fitted: FittedModel) -> onnx.ModelProto:
     """One graph, so that the peer pays for one call."""
     assert fitted.head
     head = onnx.compose.add_prefix(fitted.head, "head/")
@@ -168,7 +171,7 @@ def chain(first: Predict, second: Predict) -> Predict:
 
 def _quantized(stock: onnx.ModelProto, train: Windows) -> Iterator[tuple[str, onnx.ModelProto]]:
     class Reader(quantization.CalibrationDataReader):
-        batches = iter(train.at_most(CALIBRATION_WINDOWS).chunks())
+        batches = iter(train.subsample(CALIBRATION_WINDOWS).chunks())
 
         def get_next(self) -> dict[str, Floats] | None:
             return next(({stock.graph.input[0].name: batch} for batch in self.batches), None)

@@ -12,20 +12,24 @@ from threadpoolctl import threadpool_limits
 from bench.peers import cpu_peers, gpu_peers
 from export.to_onnx.build import build
 from runtime import load
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.console import print_table
 from runtime.profiling.energy import Energy, find_sensor, measure_energy
 from runtime.profiling.hardware import describe_machine
-from runtime.profiling.timing import Predict, race
+from runtime.profiling.timing import Predict, time_interleaved
 from train.data.splits import Split
 from train.models.fit import PAPER_MODELS
-from train.models.fitted import Fitted
+from train.models.fitted import FittedModel
 from train.plots import panels, png
-from train.progress import say
+from train.progress import log
 
 OURS = "powerrt"
 BATCHES = {"cpu": (1, 64), "cuda": (1, 64, 1024), "tensorrt": (1, 64, 1024)}
-JUDGED = {"cpu": "int8", "cuda": "float32", "tensorrt": "float32"}  # the file that is set against the best peer
+HEADLINE_PRECISION = {
+    "cpu": "int8",
+    "cuda": "float32",
+    "tensorrt": "float32",
+}  # the file that is set against the best peer
 PRECISIONS = {"cpu": ("float32", "int8"), "cuda": ("float32", "float16"), "tensorrt": ("float32", "float16", "int8")}
 ACCURACY_WINDOWS = 1000
 CROSSOVER_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
@@ -41,14 +45,14 @@ class Entry(msgspec.Struct):
     overtakes_cpu_at: int | None = None  # the batch size from which it beats our INT8 file on one core
 
 
-def contest(fitted: Fitted, split: Split, target: str, seconds: float) -> list[Entry]:
+def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float) -> list[Entry]:
     name = fitted.card.model
-    say(f"Racing {name} on {target}")
+    log(f"Racing {name} on {target}")
     with TemporaryDirectory() as scratch, threadpool_limits(1):
         torch.set_num_threads(1)
 
         def exported(target: str, precision: str) -> Path:
-            write_whole(
+            write_atomic(
                 path := Path(scratch, f"{target}.{precision}.onnx"), build(fitted, split, target, precision).content
             )
             return path
@@ -58,8 +62,8 @@ def contest(fitted: Fitted, split: Split, target: str, seconds: float) -> list[E
         if name in PAPER_MODELS:
             runners |= (cpu_peers if target == "cpu" else gpu_peers)(fitted, split.train)
         test = (split.test if len(split.test) else split.validation).overlapping(ACCURACY_WINDOWS)
-        windows = test.at_most(256).samples()
-        times = {batch: race(runners, windows, batch, seconds) for batch in BATCHES[target]}
+        windows = test.subsample(256).samples()
+        times = {batch: time_interleaved(runners, windows, batch, seconds) for batch in BATCHES[target]}
         entries = {
             runner: Entry(
                 name,
@@ -70,12 +74,12 @@ def contest(fitted: Fitted, split: Split, target: str, seconds: float) -> list[E
             )
             for runner, predict in runners.items()
         }
-        judged = f"{OURS} {JUDGED[target]}"
+        judged = f"{OURS} {HEADLINE_PRECISION[target]}"
         if sensor := find_sensor(target):
             entries[judged].energy = measure_energy(sensor, runners[judged], windows[:64], 1.0)
         if target != "cpu":
             pair = {"gpu": runners[judged], "cpu": load(exported("cpu", "int8")).predict}
-            races = ((batch, race(pair, windows, batch, seconds / 5)) for batch in CROSSOVER_BATCHES)
+            races = ((batch, time_interleaved(pair, windows, batch, seconds / 5)) for batch in CROSSOVER_BATCHES)
             entries[judged].overtakes_cpu_at = next(
                 (n for n, each in races if each["gpu"].p50_us < each["cpu"].p50_us), None
             )
@@ -83,7 +87,10 @@ def contest(fitted: Fitted, split: Split, target: str, seconds: float) -> list[E
 
 
 def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
-    batches, judged = BATCHES[target], [entry for entry in entries if entry.runner == f"{OURS} {JUDGED[target]}"]
+    batches, judged = (
+        BATCHES[target],
+        [entry for entry in entries if entry.runner == f"{OURS} {HEADLINE_PRECISION[target]}"],
+    )
     rows = [
         [e.model, e.runner, f"{100 * e.accuracy:.1f}", *(f"{e.us_a_window[n]:.1f}" for n in batches)] for e in entries
     ]
@@ -96,15 +103,17 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     if target != "cpu" or any(entry.energy for entry in judged):
         rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in judged]
         print_table(
-            f"{OURS} {JUDGED[target]}", ["Model", "Energy a window at batch 64", "Beats a CPU core from batch"], rows
+            f"{OURS} {HEADLINE_PRECISION[target]}",
+            ["Model", "Energy a window at batch 64", "Beats a CPU core from batch"],
+            rows,
         )
 
     results = {"data": data, "target": target, "machine": describe_machine(), "entries": entries}
-    write_whole(
+    write_atomic(
         folder / f"speed-{target}.json",
         msgspec.json.encode(results | {"speed_ups": speed_ups}),
     )
-    write_whole(folder / f"speed-{target}.png", _chart(entries, f"{data} on {target}"))
+    write_atomic(folder / f"speed-{target}.png", _chart(entries, f"{data} on {target}"))
     print(describe_machine(), *dict.fromkeys(entry.engine for entry in entries if entry.engine), sep="\n")
     print(f"Wrote speed-{target}.json and speed-{target}.png in {folder}")
 

@@ -34,18 +34,18 @@ def export(
     unit: Unit = None,
 ) -> None:
     """Turn a run into one verified ONNX file, training it first if there is none."""
-    from export.options import Order
-    from export.pipeline import deliver
+    from export.options import ExportOptions
+    from export.pipeline import export_model
     from train.data.sources import Source
     from train.models.fit import chosen_models
-    from train.runs import obtain, recall
+    from train.runs import load_or_train, resolve_source
 
     names = chosen_models(model)
     if int8 and fp16:
         raise UserError("--int8 and --fp16 exclude each other; choose one")
     if out and len(names) > 1:
         raise UserError("--out names one file; leave it out with --model all")
-    order = Order(
+    options = ExportOptions(
         target=target,
         precision="int8" if int8 else "float16" if fp16 else "float32",
         max_loss=max_loss,
@@ -55,11 +55,13 @@ def export(
         false_alarms=false_alarms,
         out=out,
     )
-    source, dataset, earlier = recall(data, Source("", device, tuple(hostile or ()), rate, column, unit), names[0])
+    source, dataset, earlier = resolve_source(
+        data, Source("", device, tuple(hostile or ()), rate, column, unit), names[0]
+    )
     if earlier:
         window, seed = window or earlier.window, earlier.trained_on.seed if seed is None else seed
     for name in names:
-        deliver(*obtain(name, source, dataset, window, seed), order)
+        export_model(*load_or_train(name, source, dataset, window, seed), options)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from runtime import Model
 from runtime.card import KnownAnswer
-from runtime.watch.input_range import level_and_spread
+from runtime.watch.input_range import level_and_std
 from train.data.dataset import Windows
 
 TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # one tree in a hundred may fall the other way
@@ -14,20 +14,20 @@ CANDIDATES, KEPT, NUDGES = 48, 4, 8
 
 def known_answers(model: Model, train: Windows, tolerance: float) -> tuple[KnownAnswer, ...]:
     """Those that rounding cannot move, since they lie away from thresholds, and whose answers differ most."""
-    likenesses = [level_and_spread(window) for window in train.at_most(CANDIDATES).samples()]
-    floor = max(spread for _, spread in likenesses) / 10 or 1.0
+    levels_and_stds = [level_and_std(window) for window in train.subsample(CANDIDATES).samples()]
+    floor = max(spread for _, spread in levels_and_stds) / 10 or 1.0
     candidates = [
         KnownAnswer(seed, float(f"{level:.3g}"), float(f"{max(spread, floor):.2g}"))
-        for seed, (level, spread) in enumerate(likenesses)
+        for seed, (level, spread) in enumerate(levels_and_stds)
     ]
     windows = np.array([candidate.window(model.window) for candidate in candidates])
     answers, random = model.predict(windows), np.random.default_rng(0)
-    wobble = np.zeros(len(windows))
+    sensitivity = np.zeros(len(windows))
     for _ in range(NUDGES):
         noise = 1e-3 * windows.std(axis=1, keepdims=True) * random.standard_normal(windows.shape)
         nudged = model.predict((windows + noise) * random.normal(1, 1e-5))
-        wobble = np.maximum(wobble, np.abs(nudged - answers).max(axis=1))
-    steady = np.flatnonzero(wobble <= max(tolerance / 5, wobble.min()))
+        sensitivity = np.maximum(sensitivity, np.abs(nudged - answers).max(axis=1))
+    steady = np.flatnonzero(sensitivity <= max(tolerance / 5, sensitivity.min()))
     kept = [steady[0]]
     for _ in range(min(KEPT, len(steady)) - 1):
         distance = np.abs(answers[steady, None] - answers[kept]).sum(axis=2).min(axis=1)

@@ -6,18 +6,18 @@ from pathlib import Path
 from export.to_onnx.build import TARGETS
 from firmware_bridge.errors import UserError
 from runtime.engines import GPU_TARGETS
-from train.evaluation.thresholds import FALSE_ALARMS_A_DAY
+from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 
 
 @dataclass(frozen=True)
-class Order:
+class ExportOptions:
     target: str = "cpu"
     precision: str = "float32"
     max_loss: float = 1.0  # points of validation accuracy
     max_kb: float | None = None
     max_latency_us: float | None = None
     compress: bool = False
-    false_alarms: float = FALSE_ALARMS_A_DAY
+    false_alarms: float = FALSE_ALARMS_PER_DAY
     out: Path | None = None
 
     def __post_init__(self) -> None:

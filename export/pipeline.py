@@ -8,50 +8,50 @@ from tempfile import TemporaryDirectory
 import onnx
 
 from export import verify
-from export.options import Order
+from export.options import ExportOptions
 from export.search import search
-from export.to_onnx.build import Built, build
+from export.to_onnx.build import ExportedModel, build
 from firmware_bridge.errors import UserError
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.engines.cpu import open_session, session_options
 from runtime.model import MODELS
 from runtime.profiling.hardware import processor
 from runtime.profiling.timing import measure
 from train.data.splits import Split
-from train.models.fitted import Fitted
+from train.models.fitted import FittedModel
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
 SHORT_NAMES = {"float16": "fp16", "float32": "float"}
 
 
-def deliver(fitted: Fitted, split: Split, order: Order) -> Path:
-    path = order.out or _default_path(fitted, order)
+def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> Path:
+    path = options.out or _default_path(fitted, options)
     validation = split.validation.overlapping(verify.WINDOWS)
     before = fitted.predict(validation)
     beside: dict[Path, bytes] = {}
-    if order.compress:
-        built, beside[path.with_suffix(".png")] = search(fitted, split, order, validation, before)
+    if options.compress:
+        exported, beside[path.with_suffix(".png")] = search(fitted, split, options, validation, before)
     else:
-        built = build(fitted, split, order.target, order.precision, order.false_alarms)
-    check = verify.compare(validation, before, built.predict(validation))
-    if check.loss - check.noise > order.max_loss:
+        exported = build(fitted, split, options.target, options.precision, options.false_alarms)
+    check = verify.compare(validation, before, exported.predict(validation))
+    if check.loss - check.noise > options.max_loss:
         raise UserError(
-            f"nothing was written: validation accuracy is {check}, past the budget of {order.max_loss:g}; "
+            f"nothing was written: validation accuracy is {check}, past the budget of {options.max_loss:g}; "
             "export in float, or raise --max-loss"
         )
     notes = []
-    if order.target == "c":
+    if options.target == "c":
         from export.c import generate
 
-        sources, footprint = generate(built, path)
+        sources, footprint = generate(exported, path)
         beside, notes = beside | sources, [footprint]
-    for file, content in {**beside, path: built.content}.items():
-        write_whole(file, content)
-    if order.target == "tensorrt":
+    for file, content in {**beside, path: exported.content}.items():
+        write_atomic(file, content)
+    if options.target == "tensorrt":
         from runtime.engines.tensorrt import prebuild
 
-        notes.append(prebuild(path, built.model.card))
-    _report(fitted, built, split, check, [path, *beside], notes)
+        notes.append(prebuild(path, exported.model.card))
+    _report(fitted, exported, split, check, [path, *beside], notes)
     return path
 
 
@@ -65,28 +65,33 @@ def integer_kernels(content: bytes) -> Counter[str]:
     return Counter(node.op_type for node in nodes if node.op_type in INTEGER_KERNELS)
 
 
-def _default_path(fitted: Fitted, order: Order) -> Path:
-    parts = [fitted.card.model, *["small"] * order.compress, SHORT_NAMES.get(order.precision, order.precision)]
-    return MODELS / ".".join([*parts, *[order.target] * (order.target != "cpu"), "onnx"])
+def _default_path(fitted: FittedModel, options: ExportOptions) -> Path:
+    parts = [fitted.card.model, *["small"] * options.compress, SHORT_NAMES.get(options.precision, options.precision)]
+    return MODELS / ".".join([*parts, *[options.target] * (options.target != "cpu"), "onnx"])
 
 
 def _report(
-    fitted: Fitted, built: Built, split: Split, check: verify.Comparison, files: list[Path], notes: list[str]
+    fitted: FittedModel,
+    exported: ExportedModel,
+    split: Split,
+    check: verify.Comparison,
+    files: list[Path],
+    notes: list[str],
 ) -> None:
-    card, by_precision = built.model.card, defaultdict(list)
+    card, by_precision = exported.model.card, defaultdict(list)
     for layer, precision in card.layers.items():
         by_precision[precision].append(layer)
     lines = [("model", card.describe() + f"; {card.compression}" * bool(card.compression)), ("validation", str(check))]
     if len(test := split.test.overlapping(verify.WINDOWS)):
-        lines.append(("test", str(verify.compare(test, fitted.predict(test), built.predict(test)))))
+        lines.append(("test", str(verify.compare(test, fitted.predict(test), exported.predict(test)))))
     lines += [("layers", f"{precision}: {', '.join(layers)}") for precision, layers in by_precision.items()]
     if card.precision == "int8" and card.target == "cpu":
-        kernels = ", ".join(f"{count} {name}" for name, count in integer_kernels(built.content).items())
+        kernels = ", ".join(f"{count} {name}" for name, count in integer_kernels(exported.content).items())
         lines.append(
             ("kernels", f"integer: {kernels}" if kernels else "all float; there is no matrix of weights to quantize")
         )
-    latency = measure(built.model.predict, split.validation.at_most(64).samples())
-    lines.append(("size", f"{len(built.content) / 1e3:,.1f} kB"))
+    latency = measure(exported.model.predict, split.validation.subsample(64).samples())
+    lines.append(("size", f"{len(exported.content) / 1e3:,.1f} kB"))
     lines.append(
         ("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs a window, on one thread of {processor()}")
     )

@@ -13,7 +13,7 @@ from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.protocols import PROTOCOLS
-from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, perform, simulate
+from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, simulate, simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
 app = new_app()
@@ -43,7 +43,7 @@ def play(
         steps = parse_script(script)
         for state, _ in steps:
             simulate(device, state, 0, seed)  # refuses a wrong name now, not in the middle of the story
-        recordings, playing = perform(device, cycle(steps), seed), f"a simulated {device} ({script})"
+        recordings, playing = simulate_script(device, cycle(steps), seed), f"a simulated {device} ({script})"
     with suppress(KeyboardInterrupt), VirtualPlug(recordings, protocol, speed) as plug:
         print(plug.path, flush=True)
         option = "" if protocol == "lines" else f" --protocol {protocol}"

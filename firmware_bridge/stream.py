@@ -28,10 +28,10 @@ class Gap(NamedTuple):
     down: bool = False  # the source is silent or unplugged until its next block
 
 
-Tick = list[Block | Gap]
+Batch = list[Block | Gap]
 
 
-def replay(recording: Recording, rate_hz: float, block: int = REPLAY_BLOCK) -> Iterator[Tick]:
+def replay(recording: Recording, rate_hz: float, block: int = REPLAY_BLOCK) -> Iterator[Batch]:
     for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
         if first:
             yield [Gap(recording.name, "samples are missing from the recording")]

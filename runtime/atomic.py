@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 
-def write_whole(path: Path, content: bytes | dict[str, bytes]) -> None:
+def write_atomic(path: Path, content: bytes | dict[str, bytes]) -> None:
     """Write a file, or a new folder of files, beside its place and then move it there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:

@@ -19,7 +19,7 @@ class Origin(Struct, frozen=True):
     windows: int
 
 
-class Familiar(Struct, frozen=True):
+class TrainingRange(Struct, frozen=True):
     """The extremes of the training windows."""
 
     level: tuple[float, float]
@@ -61,7 +61,7 @@ class Card(Struct, frozen=True, kw_only=True):
     rate_hz: float
     unit: str | None
     trained_on: Origin
-    familiar: Familiar
+    familiar: TrainingRange
     normal: dict[str, tuple[float, float, float]] = {}  # trait: its low, typical and high value in normal windows
     alarm: AlarmSettings | None = None
     accuracy: dict[str, float] = {}  # by held-out part

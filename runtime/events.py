@@ -11,7 +11,7 @@ class Event(Struct, tag_field="event", tag=str.lower):
     pass
 
 
-class Window(Event):
+class Verdict(Event, tag="window"):
     source: str
     start: int
     label: str

@@ -33,7 +33,7 @@ class Model:
         batch = np.ascontiguousarray(windows, np.float32)
         if batch.ndim != 2 or batch.shape[1] != self.window:
             raise UserError(f"{self.name} takes windows of shape [n, {self.window}], not {list(batch.shape)}")
-        step = self.engine.largest_batch
+        step = self.engine.max_batch
         if len(batch) > step:
             return np.concatenate([self.predict(batch[start : start + step]) for start in range(0, len(batch), step)])
         if not len(batch):

@@ -42,7 +42,7 @@ def small_data(classes=4):
 @cache
 def small_run(model, window=7500, classes=4):
     split = prepare(model, small_data(classes), window)
-    split = type(split)(*(part.at_most(160) for part in split))
+    split = type(split)(*(part.subsample(160) for part in split))
     return fit(model, split.train, split.validation, seed=1, epochs=2), split
 
 
@@ -51,9 +51,9 @@ def small_export(model, precision="float32", target="cpu", window=7500, classes=
     return build(*small_run(model, window, classes), target, precision)
 
 
-def saved(built, path):
+def saved(exported, path):
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(built.content)
+    path.write_bytes(exported.content)
     return path
 
 

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from firmware_bridge.simulation.devices import perform
+from firmware_bridge.simulation.devices import simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from tests.support import ROOT, run
 
@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_readmes_commands_run_in_an_empty_folder(folder):
     blocks = re.findall(r"```console\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     verdicts = []
-    with VirtualPlug(perform("router", [("idle", math.inf)], 0), "framed", speed=500) as plug:
+    with VirtualPlug(simulate_script("router", [("idle", math.inf)], 0), "framed", speed=500) as plug:
         for line in "".join(blocks).splitlines():
             command = shlex.split(line.removeprefix("python -m ").replace("/dev/ttyUSB0", plug.path))
             if command[:2] == ["powerrt", "--port"]:

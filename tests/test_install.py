@@ -53,7 +53,7 @@ def test_every_export_runs_on_python_3_10_with_onnx_runtime_1_23(wheel, folder):
     ):
         pytest.skip("needs python3.10")
     programs = installed("python3.10", folder, wheel, "onnxruntime==1.23.*", env=OLD_PYTHON)
-    samples = small_run("cnn")[1].test.at_most(20).samples()
+    samples = small_run("cnn")[1].test.subsample(20).samples()
     np.save("samples.npy", samples)
     forms = [("float32", "cpu"), ("int8", "cpu"), ("int8", "tensorrt")]
     exports = {
@@ -61,9 +61,9 @@ def test_every_export_runs_on_python_3_10_with_onnx_runtime_1_23(wheel, folder):
         for model in MODELS
         for precision, target in forms
     }
-    for name, built in exports.items():
-        saved(built, folder / f"{name}.onnx")
+    for name, exported in exports.items():
+        saved(exported, folder / f"{name}.onnx")
     subprocess.run([programs / "python", "-c", PREDICT_EACH, *exports], check=True)
-    for name, built in exports.items():
-        assert np.load(f"{name}.npy") == pytest.approx(built.model.predict(samples), abs=0.03), name
+    for name, exported in exports.items():
+        assert np.load(f"{name}.npy") == pytest.approx(exported.model.predict(samples), abs=0.03), name
     subprocess.run([programs / "powerrt", "--demo", "--count", "1"], check=True)

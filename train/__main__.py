@@ -32,12 +32,12 @@ def train(
         return
     from train.data.sources import Source
     from train.models.fit import chosen_models
-    from train.runs import obtain, recall
+    from train.runs import load_or_train, resolve_source
 
     names = chosen_models(model)
-    source, dataset, _ = recall(data, Source("", device, tuple(hostile or ()), rate, column, unit))
+    source, dataset, _ = resolve_source(data, Source("", device, tuple(hostile or ()), rate, column, unit))
     for name in names:
-        card = obtain(name, source, dataset, window, seed)[0].card
+        card = load_or_train(name, source, dataset, window, seed)[0].card
         scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in card.accuracy.items())
         print(f"{card.describe()}: accuracy on {scores}", flush=True)
 
@@ -72,11 +72,11 @@ def benchmark(
     from train.benchmark.grid import plan, run_grid
     from train.benchmark.report import publish
     from train.data.sources import Source
-    from train.runs import recall
+    from train.runs import resolve_source
 
-    _, dataset, _ = recall(data, Source("", None, tuple(hostile or ()), rate, column, unit))
-    cells = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published)
-    publish(dataset, run_grid(dataset, cells, jobs, scheduler), out)
+    _, dataset, _ = resolve_source(data, Source("", None, tuple(hostile or ()), rate, column, unit))
+    experiments = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published)
+    publish(dataset, run_grid(dataset, experiments, jobs, scheduler), out)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 CONSOLE = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     if not multiprocessing.parent_process():  # workers would talk over each other
         CONSOLE.print(message)
 

@@ -13,39 +13,41 @@ from msgspec.structs import replace
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.timestamps import same_rate
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.card import Card, read_card
 from train.data.dataset import Dataset
 from train.data.sources import SIMULATED, Source, load_source
 from train.data.splits import Split
 from train.models.fit import prepare, train_model
-from train.models.fitted import Fitted
-from train.progress import say
+from train.models.fitted import FittedModel
+from train.progress import log
 
 RUNS = Path("runs")
 SEED = 42
 
 
-def obtain(model: str, source: Source, data: Dataset, window: int | None, seed: int | None) -> tuple[Fitted, Split]:
+def load_or_train(
+    model: str, source: Source, data: Dataset, window: int | None, seed: int | None
+) -> tuple[FittedModel, Split]:
     """The run with these settings on this very data, trained now if there is none."""
     window, seed = window or data.default_window, SEED if seed is None else seed
     split = prepare(model, data, window)
     simulated = "simulated-" * data.simulated
     folder = RUNS / f"{model}-{simulated}{data.digest[:10]}-w{window}-s{seed}"
     if folder.exists():
-        say(f"Taking the run {folder}")
+        log(f"Taking the run {folder}")
         fitted = read_run(folder)
-        write_whole(folder / "source.json", msgspec.json.encode(source))  # now the newest, and the data may have moved
+        write_atomic(folder / "source.json", msgspec.json.encode(source))  # now the newest, and the data may have moved
         return fitted, split
-    say(f"Training {model} on {data.name}: {len(split.train):,} windows of {window} samples")
+    log(f"Training {model} on {data.name}: {len(split.train):,} windows of {window} samples")
     began = time.perf_counter()
     fitted = train_model(model, split, seed)
     write_run(folder, fitted, source)
-    say(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
+    log(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
     return fitted, split
 
 
-def recall(path: str | None, asked: Source, model: str | None = None) -> tuple[Source, Dataset, Card | None]:
+def resolve_source(path: str | None, asked: Source, model: str | None = None) -> tuple[Source, Dataset, Card | None]:
     """The data that a command means. What it leaves out comes from the newest run on that data, while it still fits.
 
     The card is that run's, if its window and seed can serve for `model`.
@@ -67,12 +69,12 @@ def recall(path: str | None, asked: Source, model: str | None = None) -> tuple[S
         data = load_source(source := replace(source, hostile=asked.hostile))
     if source.hostile and not asked.hostile and not set(data.classes) <= set(before.classes):
         raise UserError(f"the classes of {data.name} are now {', '.join(data.classes)}; say again which are --hostile")
-    say(data.describe())
+    log(data.describe())
     serves = card and card.model == model and source.device == before.device and same_rate(card.rate_hz, data.rate_hz)
     return replace(source, classes=data.classes), data, card if serves else None
 
 
-def write_run(folder: Path, fitted: Fitted, source: Source) -> None:
+def write_run(folder: Path, fitted: FittedModel, source: Source) -> None:
     weights = io.BytesIO()
     np.savez(weights, allow_pickle=False, **fitted.weights)
     files = {
@@ -80,10 +82,10 @@ def write_run(folder: Path, fitted: Fitted, source: Source) -> None:
         "weights.npz": weights.getvalue(),
         "source.json": msgspec.json.encode(source),  # apart from the card, so that no model file names a private path
     }
-    write_whole(folder, files | ({"head.onnx": fitted.head.SerializeToString()} if fitted.head else {}))
+    write_atomic(folder, files | ({"head.onnx": fitted.head.SerializeToString()} if fitted.head else {}))
 
 
-def read_run(folder: Path) -> Fitted:
+def read_run(folder: Path) -> FittedModel:
     card = read_card((folder / "card.json").read_bytes(), folder)
     try:
         weights = dict(np.load(folder / "weights.npz"))
@@ -91,7 +93,7 @@ def read_run(folder: Path) -> Fitted:
         head = onnx.load_from_string((folder / "head.onnx").read_bytes()) if has_head else None
     except (ValueError, EOFError, BadZipFile, DecodeError):
         raise UserError(f"the run {folder} is damaged; delete it, and it will be trained again") from None
-    return Fitted(card, weights, head)
+    return FittedModel(card, weights, head)
 
 
 def _earlier_runs() -> list[tuple[Source, Card]]:

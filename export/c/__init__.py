@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from export.c.arena import constant_bytes, share_temporaries, tables_to_flash
-from export.to_onnx.build import Built
+from export.to_onnx.build import ExportedModel
 from firmware_bridge.errors import UserError
 from runtime.card import Card
 from runtime.watch.input_range import bounds
@@ -17,11 +17,11 @@ void powerrt_predict(const float *samples, float *probabilities) {{
 """
 
 
-def generate(built: Built, path: Path) -> tuple[dict[Path, bytes], str]:
+def generate(exported: ExportedModel, path: Path) -> tuple[dict[Path, bytes], str]:
     """The source and header that go beside `path`, and a line on their footprint."""
     from emx_onnx_cgen.compiler import Compiler, CompilerOptions
 
-    model, card = onnx.load_from_string(built.content), built.model.card
+    model, card = onnx.load_from_string(exported.content), exported.model.card
     model.ClearField("metadata_props")  # they would land in a comment, and they hold the user's text
     model.ClearField("doc_string")
     for value in (*model.graph.input, *model.graph.output):

@@ -10,7 +10,7 @@ from export.to_onnx.networks import classifier, embedding
 from firmware_bridge.recording import Floats
 from runtime.engines.cpu import open_session
 from train.data.dataset import Windows
-from train.models.fitted import Fitted
+from train.models.fitted import FittedModel
 from train.models.networks import shapes
 from train.onnx_builder import as_function
 
@@ -18,8 +18,8 @@ WINDOWS = 256
 NEGLIGIBLE = 0.01  # a mean change in probability; 8-bit rounding itself brings several times this
 
 
-def calibrate(fitted: Fitted, train: Windows, target: str) -> Calibration:
-    samples = train.at_most(WINDOWS).samples()
+def calibrate(fitted: FittedModel, train: Windows, target: str) -> Calibration:
+    samples = train.subsample(WINDOWS).samples()
     g = Layers(fitted.card.window, "cpu", "float32")
     embedding(g, fitted.weights)
     activations = open_session(g.finish(g.inputs).SerializeToString()).run(None, {"samples": samples})
@@ -27,7 +27,7 @@ def calibrate(fitted: Fitted, train: Windows, target: str) -> Calibration:
     return Calibration(ranges, forgotten_steps(fitted, samples) if "lstm" in ranges and target == "cpu" else 0)
 
 
-def forgotten_steps(fitted: Fitted, samples: Floats) -> int:
+def forgotten_steps(fitted: FittedModel, samples: Floats) -> int:
     """How many of its oldest steps an LSTM can skip with a negligible change in its answers."""
 
     def answers(skipped: int) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Without VNNI, x86 adds pairs of products in 16 bits. 2 * 255 * 64 fits, so every processor gives the same sums.
-LARGEST_WEIGHT = 64
+MAX_WEIGHT = 64
 CALIBRATION_VALUES = 200_000
 
 
@@ -47,6 +47,6 @@ def best_range(activations: NDArray) -> Range:
 def quantize_weights(weights: NDArray, channel_axis: int | None) -> tuple[NDArray[np.int8], NDArray]:
     """Integers, and a scale for each channel, or one for all."""
     others = tuple(axis for axis in range(weights.ndim) if axis != channel_axis)
-    scales = np.abs(weights).max(axis=others, keepdims=True) / LARGEST_WEIGHT
+    scales = np.abs(weights).max(axis=others, keepdims=True) / MAX_WEIGHT
     scales = np.where(scales > 1e-12, scales, scales.max() or 1)
     return np.round(weights / scales).astype(np.int8), scales.ravel()

@@ -16,8 +16,8 @@ from runtime.card import METADATA_KEY, Card
 from runtime.engines.cpu import CpuEngine, open_session
 from train.data.dataset import Windows
 from train.data.splits import Split
-from train.evaluation.thresholds import FALSE_ALARMS_A_DAY, appraise
-from train.models.fitted import Fitted
+from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, appraise
+from train.models.fitted import FittedModel
 from train.models.gmm import mixture_probabilities
 from train.models.trees import fit_head, forest
 from train.onnx_builder import as_function
@@ -26,7 +26,7 @@ TARGETS = (*engines.TARGETS, "c")
 
 
 @dataclass(frozen=True)
-class Built:
+class ExportedModel:
     content: bytes
     model: Model  # the same graph, open on the CPU
 
@@ -35,8 +35,12 @@ class Built:
 
 
 def build(
-    fitted: Fitted, split: Split, target: str = "cpu", precision: str = "float32", budget: float = FALSE_ALARMS_A_DAY
-) -> Built:
+    fitted: FittedModel,
+    split: Split,
+    target: str = "cpu",
+    precision: str = "float32",
+    budget: float = FALSE_ALARMS_PER_DAY,
+) -> ExportedModel:
     graph, layers = emit(fitted, split.train, target, precision)
     precision = precision if set(layers.values()) != {"float32"} else "float32"  # there was nothing to narrow
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
@@ -46,10 +50,10 @@ def build(
     model.card = msgspec.structs.replace(
         card, known_answers=known_answers(model, split.train, tolerance), tolerance=tolerance
     )
-    return Built(with_card(graph, model.card), model)
+    return ExportedModel(with_card(graph, model.card), model)
 
 
-def emit(fitted: Fitted, train: Windows, target: str, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
+def emit(fitted: FittedModel, train: Windows, target: str, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
     """The graph, and the precision of each of its layers."""
     calibration = calibrate(fitted, train, target) if fitted.is_network and precision == "int8" else None
     if fitted.is_network and fitted.head and precision != "float32":
@@ -77,7 +81,7 @@ def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     return graph.SerializeToString()
 
 
-def _refit_forest(fitted: Fitted, g: Layers, train: Windows) -> Fitted:
+def _refit_forest(fitted: FittedModel, g: Layers, train: Windows) -> FittedModel:
     """Fewer bits move the embeddings, so the forest learns the ones that it will be given."""
     x, columns = embedding(g, fitted.weights)
     embeddings = train.map(as_function(g.finish({"output": x})))[:, columns >= 0]

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from export.to_onnx.layers import Layers
 from export.to_onnx.trees import read_trees, tree_probabilities
-from train.models.fitted import Fitted
+from train.models.fitted import FittedModel
 from train.models.svm import coupled
 from train.onnx_builder import Value
 
 
-def head_probabilities(g: Layers, features: Value, fitted: Fitted, columns: NDArray | None = None) -> Value:
+def head_probabilities(g: Layers, features: Value, fitted: FittedModel, columns: NDArray | None = None) -> Value:
     """`columns` gives, for each column of `features`, the head's own number for it, or -1."""
     assert fitted.head
     nodes = read_nodes(fitted.head)

@@ -65,7 +65,7 @@ def write_recording(recording: Recording, folder: Path, stem: str) -> Path:
     with closing(pwr.Writer(folder, stem, pwr.Start(rate_hz, recording.unit, recording.simulated))) as writer:
         for first, stop in pairwise(sorted({0, *labels, *gaps, len(recording.samples)})):
             if first in gaps:
-                writer.add(pwr.Hole())
+                writer.add(pwr.GapRecord())
             if first in labels:
                 writer.add(pwr.Label(labels[first]))
             writer.add_samples(recording.samples[first:stop])

@@ -28,11 +28,11 @@ class Start(msgspec.Struct, tag="start", frozen=True):
     simulated: bool
 
 
-class Samples(msgspec.Struct, tag="samples"):
+class SamplesRecord(msgspec.Struct, tag="samples"):
     data: bytes  # float32, little-endian
 
 
-class Hole(msgspec.Struct, tag="gap"):
+class GapRecord(msgspec.Struct, tag="gap"):
     pass
 
 
@@ -40,7 +40,7 @@ class Label(msgspec.Struct, tag="label"):
     text: str
 
 
-Record = Start | Samples | Hole | Label
+Record = Start | SamplesRecord | GapRecord | Label
 
 
 class Writer:
@@ -65,7 +65,7 @@ class Writer:
 
     def add_samples(self, samples: Floats) -> None:
         for first in range(0, len(samples), RECORD_SAMPLES):
-            self.add(Samples(samples[first : first + RECORD_SAMPLES].astype("<f4").tobytes()))
+            self.add(SamplesRecord(samples[first : first + RECORD_SAMPLES].astype("<f4").tobytes()))
 
     def sync(self) -> None:
         os.fsync(self._file)
@@ -92,10 +92,10 @@ def read_pwr(path: Path) -> Recording:
     start, length = Start(None, None, False), 0
     chunks, gaps, labels = [], set(), {}
     for record in _records(path.read_bytes()):
-        if isinstance(record, Samples):
+        if isinstance(record, SamplesRecord):
             chunks.append(record.data)
             length += len(record.data) // 4
-        elif isinstance(record, Hole):
+        elif isinstance(record, GapRecord):
             gaps.add(length)
         elif isinstance(record, Label):
             labels[length] = record.text

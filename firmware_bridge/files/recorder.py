@@ -8,16 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.files.pwr import Hole, Label, Start, Writer, safe_name
-from firmware_bridge.stream import Gap, Tick
+from firmware_bridge.files.pwr import GapRecord, Label, Start, Writer, safe_name
+from firmware_bridge.stream import Batch, Gap
 
 SYNC_SECONDS = 0.5
 
 
-def record(ticks: Iterable[Tick], label: str, folder: Path, seconds: float | None, sources: int = 1) -> list[Path]:
+def record(batches: Iterable[Batch], label: str, folder: Path, seconds: float | None, sources: int = 1) -> list[Path]:
     """Write `folder/<label>/<time>.pwr` for each source, and a further file if its rate or unit changes.
 
-    Stops when `ticks` end, or when `sources` sources have shown up and each that is not down has `seconds` of samples.
+    Stops when `batches` end, or when all `sources` have shown up and each that is not down has `seconds` of samples.
     """
     if not label.strip():
         raise UserError("the label is empty; name what the device is doing, such as --label normal")
@@ -29,15 +29,15 @@ def record(ticks: Iterable[Tick], label: str, folder: Path, seconds: float | Non
     down: dict[str, bool] = {}
     synced = time.monotonic()
     with ExitStack() as stack:
-        for tick in ticks:
-            for item in tick:
+        for batch in batches:
+            for item in batch:
                 writer = writers.get(item.source)
                 down[item.source] = isinstance(item, Gap) and item.down
                 if left.setdefault(item.source, seconds or math.inf) <= 0:
                     continue
                 if isinstance(item, Gap):
                     if writer:
-                        writer.add(Hole())
+                        writer.add(GapRecord())
                     continue
                 start = Start(float(item.rate_hz), item.unit, item.simulated)
                 if not writer or writer.start != start:

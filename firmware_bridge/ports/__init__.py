@@ -11,16 +11,16 @@ from serial.tools.list_ports import comports
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.ports.backlog import Backlog
-from firmware_bridge.ports.reconnect import Channel
+from firmware_bridge.ports.reconnect import ReconnectingPort
 from firmware_bridge.protocols import ppk2, protocol_named
 from firmware_bridge.settings import Settings
-from firmware_bridge.stream import Gap, Tick
+from firmware_bridge.stream import Batch, Gap
 
 __all__ = ["Port", "Settings", "list_ports", "open_ports"]
 
-TICK_SECONDS = 0.25
+BATCH_SECONDS = 0.25
 IDLE_SECONDS = 0.4  # the longest wait for a tick
-TICK_BYTES = 1 << 19  # a flood is passed on sooner
+BATCH_BYTES = 1 << 19  # a flood is passed on sooner
 MAX_PORTS = 180  # pyserial takes five descriptors for each, and waits with select(), which ends at 1024
 PPK2_NOTES = {True: "Nordic PPK2", False: "Nordic PPK2's shell, which gives no samples"}
 
@@ -48,7 +48,7 @@ def list_ports() -> list[Port]:
 
 
 @contextmanager
-def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Tick]]:
+def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Batch]]:
     """Ticks from serial ports, pyserial URLs and mqtt:// topics, for as long as the context lasts."""
     if not ports:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
@@ -56,7 +56,7 @@ def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Tick]]
         raise UserError(f"{len(ports)} ports are given, and one process reads {MAX_PORTS}; share them among several")
     if settings.protocol:
         protocol_named(settings.protocol)
-    channels = [Channel(port, settings) for port in dict.fromkeys(ports)]
+    channels = [ReconnectingPort(port, settings) for port in dict.fromkeys(ports)]
     backlog, stop = Backlog(), threading.Event()
     reader = threading.Thread(target=_read, args=(channels, backlog, stop), name="powerrt reader", daemon=True)
     try:
@@ -70,9 +70,9 @@ def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Tick]]
         if len(failed) == len(channels):
             raise failed[0][1]
         for channel, error in failed:
-            backlog.ticks.put([Gap(channel.name, str(error), down=True)])
+            backlog.batches.put([Gap(channel.name, str(error), down=True)])
             channel.reopen_later()
-        yield _ticks(backlog)
+        yield _batches(backlog)
     finally:
         stop.set()
         if reader.is_alive():
@@ -81,40 +81,40 @@ def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Tick]]
             channel.close()
 
 
-def _ticks(backlog: Backlog) -> Iterator[Tick]:
+def _batches(backlog: Backlog) -> Iterator[Batch]:
     while True:
         try:
-            tick = backlog.ticks.get(timeout=IDLE_SECONDS)
+            batch = backlog.batches.get(timeout=IDLE_SECONDS)
         except queue.Empty:
-            tick = []
-        if isinstance(tick, Exception):
-            raise tick
-        yield tick
+            batch = []
+        if isinstance(batch, Exception):
+            raise batch
+        yield batch
 
 
-def _read(channels: list[Channel], backlog: Backlog, stop: threading.Event) -> None:
+def _read(channels: list[ReconnectingPort], backlog: Backlog, stop: threading.Event) -> None:
     try:
-        next_tick, unread = time.monotonic() + 0.05, 0
-        tick: Tick = []
+        next_batch, unread = time.monotonic() + 0.05, 0
+        batch: Batch = []
         while not stop.is_set():
             now = time.monotonic()
-            decode = now >= next_tick or unread > TICK_BYTES
+            decode = now >= next_batch or unread > BATCH_BYTES
             if decode:
-                next_tick, unread = (now // TICK_SECONDS + 1) * TICK_SECONDS, 0
-            wake, full = next_tick, backlog.full
+                next_batch, unread = (now // BATCH_SECONDS + 1) * BATCH_SECONDS, 0
+            wake, full = next_batch, backlog.full
             for channel in channels:
-                if full and channel.connection and channel.hurried:
-                    channel.connection.pacer.resume(now)
+                if full and channel.connection and channel.faster_than_real_time:
+                    channel.connection.rate_tracker.resume(now)
                     continue
                 items, size = channel.step(time.monotonic(), decode)
-                tick += items
+                batch += items
                 unread, wake = unread + size, min(wake, channel.due)
-            if (question := channels[0].question) and all(channel.question for channel in channels):
-                backlog.put(tick[:-1])  # less the gap that says the same
-                raise question
+            if (fatal_error := channels[0].fatal_error) and all(channel.fatal_error for channel in channels):
+                backlog.put(batch[:-1])  # less the gap that says the same
+                raise fatal_error
             if decode:
-                backlog.put(tick, {channel.name for channel in channels if channel.hurried})
-                tick = []
+                backlog.put(batch, {channel.name for channel in channels if channel.faster_than_real_time})
+                batch = []
             time.sleep(max(0, wake - time.monotonic()))
     except Exception as error:  # the consumer must hear of it, or a dead reader would look like a quiet port
-        backlog.ticks.put(error)
+        backlog.batches.put(error)

@@ -4,35 +4,39 @@ import queue
 from collections import Counter
 from collections.abc import Container
 
-from firmware_bridge.stream import Block, Gap, Tick
+from firmware_bridge.stream import Batch, Block, Gap
 
-MAX_TICKS = 120  # half a minute of live samples
+MAX_BATCHES = 120  # half a minute of live samples
 
 
 class Backlog:
     def __init__(self) -> None:
-        self.ticks: queue.Queue[Tick | Exception] = queue.Queue()
+        self.batches: queue.Queue[Batch | Exception] = queue.Queue()
         self._dropped: Counter[str] = Counter()
         self._down: dict[str, Gap] = {}
 
     @property
     def full(self) -> bool:
         # Once dropping has begun it goes on until there is room for a long stretch, not for a tick at a time.
-        return self.ticks.qsize() >= (MAX_TICKS // 2 if self._dropped else MAX_TICKS)
+        return self.batches.qsize() >= (MAX_BATCHES // 2 if self._dropped else MAX_BATCHES)
 
-    def put(self, tick: Tick, spared: Container[str] = ()) -> None:
+    def put(self, batch: Batch, spared: Container[str] = ()) -> None:
         """Sources in `spared` are no longer read while the backlog is full, so their last blocks are kept."""
         if self.full:
-            for item in tick:
+            for item in batch:
                 if item.source not in spared or item.source in self._dropped:
                     self._drop(item)
-            tick = [item for item in tick if item.source not in self._dropped]
+            batch = [item for item in batch if item.source not in self._dropped]
         elif self._dropped:
             reason = "samples were dropped because they were not processed in time"
-            tick = [*(Gap(source, reason, lost) for source, lost in self._dropped.items()), *self._down.values(), *tick]
+            batch = [
+                *(Gap(source, reason, lost) for source, lost in self._dropped.items()),
+                *self._down.values(),
+                *batch,
+            ]
             self._dropped, self._down = Counter(), {}
-        if tick:
-            self.ticks.put(tick)
+        if batch:
+            self.batches.put(batch)
 
     def _drop(self, item: Block | Gap) -> None:
         self._dropped[item.source] += len(item.samples) if isinstance(item, Block) else item.lost or 0

@@ -8,13 +8,13 @@ from itertools import cycle
 import numpy as np
 
 from firmware_bridge.parsing import column_names
-from firmware_bridge.ports.rate_tracker import Pacer
-from firmware_bridge.ports.serial_transport import DISCONNECTS, Link
+from firmware_bridge.ports.rate_tracker import RateTracker
+from firmware_bridge.ports.serial_transport import DISCONNECTS, Transport
 from firmware_bridge.protocols import protocol_named
-from firmware_bridge.protocols.autodetect import Listener
+from firmware_bridge.protocols.autodetect import AutodetectDecoder
 from firmware_bridge.protocols.base import Decoder
 from firmware_bridge.settings import Settings
-from firmware_bridge.stream import Block, Tick
+from firmware_bridge.stream import Batch, Block
 
 SETTLE_SECONDS = 0.03  # the rest of a line that opening cut in two arrives within this
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
@@ -26,68 +26,74 @@ SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N
 
 class Connection:
     def __init__(
-        self, link: Link, source: str, settings: Settings, protocol: str | None, wired: bool, former_hz: float | None
+        self,
+        transport: Transport,
+        source: str,
+        settings: Settings,
+        protocol: str | None,
+        wired: bool,
+        former_hz: float | None,
     ) -> None:
-        self.link, self._settings = link, settings
+        self.transport, self._settings = transport, settings
         time.sleep(SETTLE_SECONDS if wired else 0)
-        self._pending = [link.read()]
+        self._pending = [transport.read()]
         midstream = wired and bool(self._pending[0])
-        make = protocol_named(protocol).decoder if protocol else Listener
+        make = protocol_named(protocol).decoder if protocol else AutodetectDecoder
         self._decoder: Decoder = make(settings, midstream)
         self.due = self._arrived = time.monotonic()
-        self.pacer = Pacer(source, settings.rate_hz, self.due, link.patience, former_hz)
+        self.rate_tracker = RateTracker(source, settings.rate_hz, self.due, transport.first_sample_timeout, former_hz)
         self._pause = MEASURING_PAUSE
         self._speeds = cycle(SPEEDS)
         self._undecoded = 0  # bytes since the last sample
         self._warned = False
 
     def drain(self, now: float) -> int:
-        data = self.link.read()
+        data = self.transport.read()
         if data:
             self._pending.append(data)
             self._arrived = now
-        longest = MAX_PAUSE if self.pacer.rate_hz or self.pacer.down else MEASURING_PAUSE
+        longest = MAX_PAUSE if self.rate_tracker.rate_hz or self.rate_tracker.down else MEASURING_PAUSE
         self._pause = max(MIN_PAUSE, min(longest, self._pause * min(1.5, READ_BYTES / (len(data) + 1))))
         # On a common grid, one wake-up serves every quiet port.
         self.due = (now // MAX_PAUSE + 1) * MAX_PAUSE if self._pause == MAX_PAUSE else now + self._pause
         return len(data)
 
-    def decode(self, now: float) -> Tick:
+    def decode(self, now: float) -> Batch:
         data, self._pending = b"".join(self._pending), []
         pieces = self._decoder.feed(data)
         self._undecoded = 0 if pieces else self._undecoded + len(data)
-        was_down = self.pacer.down
+        was_down = self.rate_tracker.down
         unreadable = self._undecoded > UNREADABLE_BYTES
         silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
-        tick = self.pacer.step(pieces, self._arrived, now, silence)
-        if self.pacer.down and not was_down and not unreadable:
+        batch = self.rate_tracker.step(pieces, self._arrived, now, silence)
+        if self.rate_tracker.down and not was_down and not unreadable:
             self._decoder.interrupt()
-        return self._converted(tick)
+        return self._converted(batch)
 
-    def talk(self, now: float) -> None:
+    def send_commands(self, now: float) -> None:
         """Send what a known protocol asks for. An unknown one is only listened for, at one speed after another."""
         for command in self._decoder.commands(now):
-            self.link.write(command)
-        if self._settings.baud or not isinstance(self._decoder, Listener) or self._decoder.protocol:
+            self.transport.write(command)
+        if self._settings.baud or not isinstance(self._decoder, AutodetectDecoder) or self._decoder.protocol:
             return
         if self._decoder.noisy_reads >= NOISY_READS:
             with suppress(ValueError):  # a speed that this adapter lacks
-                self.link.set_speed(*next(self._speeds))
-            self._decoder = Listener(self._settings, midstream=True)
+                self.transport.set_speed(*next(self._speeds))
+            self._decoder = AutodetectDecoder(self._settings, midstream=True)
 
-    def end(self, now: float, reason: str) -> Tick:
-        tick = self.decode(now) + self._converted(self.pacer.end(reason))
-        self.link.close()
-        return tick
+    def end(self, now: float, reason: str) -> Batch:
+        batch = self.decode(now) + self._converted(self.rate_tracker.end(reason))
+        self.transport.close()
+        return batch
 
     def close(self) -> None:
-        if self._decoder.farewell:
+        if self._decoder.stop_command:
             with suppress(*DISCONNECTS):
-                self.link.write(self._decoder.farewell)
-        self.link.close()
+                self.transport.write(self._decoder.stop_command)
+        self.transport.close()
 
-    def _converted(self, tick: Tick) -> Tick:
-        return [self._block(item) if isinstance(item, Block) else item for item in tick]
+    def _converted(self, batch: Batch) -> Batch:
+        return [self._block(item) if isinstance(item, Block) else item for item in batch]
 
     def _block(self, block: Block) -> Block:
         settings = self._settings

@@ -16,8 +16,8 @@ CONNECT_SECONDS = 5
 MAX_MESSAGES = 10_000
 
 
-class MqttLink:
-    patience = 35.0  # Tasmota reports every 10 s at best
+class MqttTransport:
+    first_sample_timeout = 35.0  # Tasmota reports every 10 s at best
 
     def __init__(self, url: str, name: str) -> None:
         try:

@@ -8,8 +8,8 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.timestamps import HOLE, RATE_TOLERANCE, same_rate, tidy_rate
-from firmware_bridge.protocols.base import Loss, Piece, Run
-from firmware_bridge.stream import Block, Gap, Tick
+from firmware_bridge.protocols.base import Decoded, Dropout, Samples
+from firmware_bridge.stream import Batch, Block, Gap
 
 MEASURE_SECONDS = 2.5
 HASTY_SECONDS, HASTY_AFTER_SECONDS = 1.5, 5.0  # a shorter stretch has to do once the user has waited this long
@@ -21,19 +21,24 @@ SLACK_SECONDS, STRICT_SLACK_SECONDS, STRICT_SECONDS = 0.5, 0.15, 15.0
 MAX_HELD = 1 << 23
 
 
-class Pacer:
+class RateTracker:
     """One connection's pieces in, blocks and gaps out. Every time is given to it, in seconds."""
 
     def __init__(
-        self, source: str, stated_hz: float | None, opened: float, patience: float, former_hz: float | None = None
+        self,
+        source: str,
+        stated_hz: float | None,
+        opened: float,
+        first_sample_timeout: float,
+        former_hz: float | None = None,
     ) -> None:
         self.source, self.rate_hz = source, stated_hz
         self.down = False
-        self.hurried = False  # far ahead of the clock: a replay, which can be left waiting without loss
-        self._stated_hz, self._opened, self._patience = stated_hz, opened, patience
+        self.faster_than_real_time = False  # far ahead of the clock: a replay, which can be left waiting without loss
+        self._stated_hz, self._opened, self._first_sample_timeout = stated_hz, opened, first_sample_timeout
         self._former_hz = former_hz  # what an earlier connection to the same plug had
         self._measured = self.started = False
-        self._held: list[Piece] = []
+        self._held: list[Decoded] = []
         self._count = 0
         self._first, self._latest = math.inf, opened  # arrivals
         self._marks: list[tuple[float, int]] = []  # (arrival, count), for measuring
@@ -41,56 +46,58 @@ class Pacer:
         self._lag, self._late, self._strict_until = 0.0, False, -math.inf
         self._stepped, self._overrun = opened, False
 
-    def step(self, pieces: list[Piece], arrived: float, now: float, silence: str = "no data") -> Tick:
+    def step(self, pieces: list[Decoded], arrived: float, now: float, silence: str = "no data") -> Batch:
         """`arrived` is when the last of `pieces` came; `silence` is the reason to give if none has for too long."""
-        tick: Tick = []
+        batch: Batch = []
         unread_seconds, self._stepped = now - self._stepped, now
         if pieces:
             self._take(pieces, arrived)
-            tick += self._measure()
+            batch += self._measure()
         period = 1 / self.rate_hz if self.rate_hz else 0
-        limit = max(SILENT_SECONDS if self.rate_hz and self._count else self._patience, SILENT_PERIODS * period)
+        limit = max(
+            SILENT_SECONDS if self.rate_hz and self._count else self._first_sample_timeout, SILENT_PERIODS * period
+        )
         if not self.down and now - self._latest > limit:
-            return tick + self.end(silence, final=False)
+            return batch + self.end(silence, final=False)
         if not self.rate_hz or (not self.started and now - self._first < ANNOUNCE_SECONDS):
-            return tick
+            return batch
         slack = max(STRICT_SLACK_SECONDS if now < self._strict_until else SLACK_SECONDS, HOLE * period)
-        late, self._late = self._late, self._lag > slack and not self.hurried
+        late, self._late = self._late, self._lag > slack and not self.faster_than_real_time
         if self._late and not late:
             self._overrun = unread_seconds > SLACK_SECONDS
-            return tick  # a host that was only busy has caught up by the next step
+            return batch  # a host that was only busy has caught up by the next step
         if self._late and self._overrun:  # the port's buffer overflowed somewhere inside what is held
-            tick.append(Gap(self.source, "the port was not read in time"))
+            batch.append(Gap(self.source, "the port was not read in time"))
             self._held, self._lag, self._late = [], 0.0, False
         elif self._late:
-            tick.append(Gap(self.source, f"too few samples for {self.rate_hz:g} Hz"))
+            batch.append(Gap(self.source, f"too few samples for {self.rate_hz:g} Hz"))
             self._lag, self._late, self._strict_until = 0.0, False, now + STRICT_SECONDS
-        return tick + self._release()
+        return batch + self._release()
 
-    def end(self, reason: str, final: bool = True) -> Tick:
+    def end(self, reason: str, final: bool = True) -> Batch:
         """What is still held, then one gap that marks the source as down."""
         if not self.rate_hz and len(self._marks) > 2 and self._marks[-1][0] - self._marks[0][0] >= 1:
             self._adopt(self._slope())
-        tick: Tick = self._release() if self.rate_hz else []
-        held = sum(len(piece.samples) for piece in self._held if isinstance(piece, Run))
+        batch: Batch = self._release() if self.rate_hz else []
+        held = sum(len(piece.samples) for piece in self._held if isinstance(piece, Samples))
         # A plug that reports once a minute seems silent until its next sample, which then shows the rate.
         if final or self.rate_hz or held > 2:
             self._held, self._marks = [], []
         if lost := held * (not self._held):
             reason += ", before the rate could be measured; state it with --rate"
         if final or not self.down:
-            tick.append(Gap(self.source, reason, lost or None, down=True))
+            batch.append(Gap(self.source, reason, lost or None, down=True))
         self.down, self._lag, self._late, self._doubt = True, 0.0, False, None
-        return tick
+        return batch
 
     def resume(self, now: float) -> None:
         """The port was left unread until `now` on purpose."""
         self._latest = self._stepped = now
 
-    def _take(self, pieces: list[Piece], arrived: float) -> None:
+    def _take(self, pieces: list[Decoded], arrived: float) -> None:
         count, resumed = 0, self.down or not self._count
         for piece in pieces:
-            if isinstance(piece, Loss):
+            if isinstance(piece, Dropout):
                 count += piece.lost or 0
                 resumed = resumed or piece.lost is None
                 continue
@@ -107,12 +114,14 @@ class Pacer:
         if self.rate_hz:
             behind = (arrived - self._latest) * (1 - RATE_TOLERANCE) - count / self.rate_hz
             self._lag = 0.0 if resumed else max(0.0, self._lag + behind)
-            self.hurried = not self._measured and self._count / self.rate_hz > 2 * (arrived - self._first + 1)
+            self.faster_than_real_time = not self._measured and self._count / self.rate_hz > 2 * (
+                arrived - self._first + 1
+            )
         if self._measured or not self.rate_hz:
             self._marks.append((arrived, self._count))
         self._latest, self.down = arrived, False
 
-    def _measure(self) -> Tick:
+    def _measure(self) -> Batch:
         span = self._marks[-1][0] - self._marks[0][0] if self._marks else 0
         if not self.rate_hz:
             needed = HASTY_SECONDS if self._latest - self._opened > HASTY_AFTER_SECONDS else MEASURE_SECONDS
@@ -139,28 +148,30 @@ class Pacer:
         self._measured, self._lag = True, 0.0
         self._marks = self._marks[-1:]
 
-    def _release(self) -> Tick:
+    def _release(self) -> Batch:
         assert self.rate_hz
         # Samples that came just before a stream's first announcement are of the kind that it announces.
-        announced = None if self.started else next((p for p in self._held if isinstance(p, Run) and p.rate_hz), None)
-        tick: Tick = []
+        announced = (
+            None if self.started else next((p for p in self._held if isinstance(p, Samples) and p.rate_hz), None)
+        )
+        batch: Batch = []
         for piece in self._held:
-            if isinstance(piece, Loss):
-                tick.append(Gap(self.source, piece.reason, piece.lost))
+            if isinstance(piece, Dropout):
+                batch.append(Gap(self.source, piece.reason, piece.lost))
                 continue
             if announced and piece.unit != announced.unit and not piece.rate_hz:
                 continue  # its unit was not yet known, so it cannot be scaled; the stream starts after it
             kind = announced if announced and not piece.rate_hz else piece
-            tick.append(Block(self.source, piece.samples, kind.rate_hz or self.rate_hz, kind.unit, kind.simulated))
-        self.started = self.started or bool(tick)
+            batch.append(Block(self.source, piece.samples, kind.rate_hz or self.rate_hz, kind.unit, kind.simulated))
+        self.started = self.started or bool(batch)
         self._held = []
-        return _joined(tick) if len(tick) > 1 else tick
+        return _joined(batch) if len(batch) > 1 else batch
 
 
-def _joined(tick: Tick) -> Tick:
+def _joined(batch: Batch) -> Batch:
     """Neighbouring blocks of one kind as one block."""
-    joined: Tick = []
-    for kind, group in groupby(tick, lambda item: item[2:] if isinstance(item, Block) else None):
+    joined: Batch = []
+    for kind, group in groupby(batch, lambda item: item[2:] if isinstance(item, Block) else None):
         items = list(group)
         blocks = [item for item in items if isinstance(item, Block)]
         joined += [blocks[0]._replace(samples=np.concatenate([block.samples for block in blocks]))] if kind else items

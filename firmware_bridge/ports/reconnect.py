@@ -12,24 +12,24 @@ from firmware_bridge.ports.connection import Connection
 from firmware_bridge.ports.serial_transport import (
     DISCONNECTS,
     PSEUDO_TERMINALS,
-    Link,
-    SerialLink,
+    SerialTransport,
+    Transport,
     find_again,
     usb_device,
 )
 from firmware_bridge.protocols import PROTOCOLS, ppk2, protocol_named
 from firmware_bridge.settings import Settings
-from firmware_bridge.stream import Gap, Tick
+from firmware_bridge.stream import Batch, Gap
 
 RETRY_SECONDS = (0.5, 5.0)  # the first pause and the longest
 
 
-class Channel:
+class ReconnectingPort:
     def __init__(self, port: str, settings: Settings) -> None:
         self.name = re.sub(r"(?<=://)[^/]*@", "", port)  # less any password
         self.connection: Connection | None = None
         self.error: UserError | None = None  # why it last failed to open
-        self.question: UserError | None = None  # why it will not be tried again
+        self.fatal_error: UserError | None = None  # why it will not be tried again
         self._port, self._settings = port, settings
         self._usb: ListPortInfo | None = None
         self._rate_hz: float | None = None
@@ -39,57 +39,57 @@ class Channel:
 
     def open(self) -> None:
         """One attempt, which may take seconds. It sets `connection` or `error`."""
-        link = None
+        transport = None
         try:
-            link, protocol = self._open_link()
+            transport, protocol = self._open_transport()
             wired = not self._port.startswith("mqtt")
-            connection = Connection(link, self.name, self._settings, protocol, wired, self._rate_hz)
+            connection = Connection(transport, self.name, self._settings, protocol, wired, self._rate_hz)
             with self._lock:
                 if not self._closed.is_set():
-                    self.connection, self.error, link = connection, None, None
+                    self.connection, self.error, transport = connection, None, None
         except UserError as error:
             self.error = error
         except DISCONNECTS as error:
             self.error = UserError(f"{self.name} closed as soon as it was opened ({error}); check the connection")
-        if link:
-            link.close()
+        if transport:
+            transport.close()
 
     def reopen_later(self) -> None:
         # The number of a closed pseudo-terminal goes to the next terminal window, which must be left alone.
         if not self._port.startswith(PSEUDO_TERMINALS):
             threading.Thread(target=self._keep_trying, daemon=True).start()
 
-    def step(self, now: float, decode: bool) -> tuple[Tick, int]:
+    def step(self, now: float, decode: bool) -> tuple[Batch, int]:
         """Read the port if that is due, and decode if asked to. Also gives the bytes read."""
         if not (connection := self.connection):
             return [], 0
-        tick: Tick = []
+        batch: Batch = []
         try:
             try:
                 size = connection.drain(now) if decode or now >= connection.due else 0
                 if decode:
-                    tick = connection.decode(now)
-                    connection.talk(now)
-                return tick, size
+                    batch = connection.decode(now)
+                    connection.send_commands(now)
+                return batch, size
             except DISCONNECTS:
-                tick += connection.end(now, "disconnected")
-                self.connection, self._rate_hz = None, connection.pacer.rate_hz or self._rate_hz
-                if connection.pacer.started:  # one that closes as soon as it opens is no reason to hurry
+                batch += connection.end(now, "disconnected")
+                self.connection, self._rate_hz = None, connection.rate_tracker.rate_hz or self._rate_hz
+                if connection.rate_tracker.started:  # one that closes as soon as it opens is no reason to hurry
                     self._retry_seconds = RETRY_SECONDS[0]
                 self.reopen_later()
         except UserError as error:
             self.close()
-            self.question = UserError(f"{self.name}: {error}")
-            tick.append(Gap(self.name, str(error), down=True))
-        return tick, 0
+            self.fatal_error = UserError(f"{self.name}: {error}")
+            batch.append(Gap(self.name, str(error), down=True))
+        return batch, 0
 
     @property
     def due(self) -> float:
         return connection.due if (connection := self.connection) else math.inf
 
     @property
-    def hurried(self) -> bool:
-        return connection.pacer.hurried if (connection := self.connection) else False
+    def faster_than_real_time(self) -> bool:
+        return connection.rate_tracker.faster_than_real_time if (connection := self.connection) else False
 
     def close(self) -> None:
         with self._lock:
@@ -105,12 +105,12 @@ class Channel:
             if not self.error:
                 return
 
-    def _open_link(self) -> tuple[Link, str | None]:
+    def _open_transport(self) -> tuple[Transport, str | None]:
         protocol, port = self._settings.protocol, self._port
         if port.startswith(("mqtt://", "mqtts://")):
-            from firmware_bridge.ports.mqtt_transport import MqttLink
+            from firmware_bridge.ports.mqtt_transport import MqttTransport
 
-            return MqttLink(port, self.name), "lines"
+            return MqttTransport(port, self.name), "lines"
         if self._usb:  # its old name may now belong to another device
             if not (found := find_again(self._usb, comports())):
                 raise UserError(f"{self.name} is unplugged")
@@ -127,4 +127,4 @@ class Channel:
                 f"--supply is for a PPK2, and {self.name} is not known to be one; add --protocol ppk2 if it is"
             )
         usual = protocol_named(protocol or "lines")
-        return SerialLink(port, self._settings.baud or usual.baud, usual.parity, self._settings.dtr), protocol
+        return SerialTransport(port, self._settings.baud or usual.baud, usual.parity, self._settings.dtr), protocol

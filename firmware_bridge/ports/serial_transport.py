@@ -30,8 +30,8 @@ TTY_BUFFER = 4095  # what one read of a Linux terminal gives at most
 MODEM_MANAGER_SECONDS = 15  # how long it may hold a new ttyACM port
 
 
-class Link(Protocol):
-    patience: float  # seconds to wait for a first sample
+class Transport(Protocol):
+    first_sample_timeout: float  # seconds to wait for a first sample
 
     def read(self) -> bytes:
         """What has arrived, without waiting. An error in DISCONNECTS means that the link is gone."""
@@ -43,8 +43,8 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class SerialLink:
-    patience = 5.0  # opening the port reboots many boards
+class SerialTransport:
+    first_sample_timeout = 5.0  # opening the port reboots many boards
 
     def __init__(self, port: str, baud: int, parity: str, dtr: bool | None) -> None:
         self._is_device = "://" not in port and not is_pseudo_terminal(port)

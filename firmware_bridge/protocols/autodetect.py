@@ -1,14 +1,14 @@
 """Recognises a monitor from what it sends. Nothing is written: one monitor's probe is another's command."""
 
 from firmware_bridge.protocols import PROTOCOLS, framed, smartpower3
-from firmware_bridge.protocols.base import Decoder, Piece
+from firmware_bridge.protocols.base import Decoded, Decoder
 from firmware_bridge.protocols.mains import cse7766
 from firmware_bridge.settings import Settings
 
 MEMORY = 2048  # bytes; a few of the longest frame
 
 
-class Listener(Decoder):
+class AutodetectDecoder(Decoder):
     def __init__(self, settings: Settings, midstream: bool = False) -> None:
         self.protocol: str | None = None
         self._settings = settings
@@ -16,7 +16,7 @@ class Listener(Decoder):
         self._heard = b""
         self.noisy_reads = 0  # in a row, neither a known protocol nor text, as at a wrong baud rate
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         if self.protocol:
             return self._decoder.feed(data)
         if latest := data[-256:]:

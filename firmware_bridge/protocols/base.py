@@ -9,7 +9,7 @@ import numpy as np
 from firmware_bridge.recording import Floats, Recording
 
 
-class Run(NamedTuple):
+class Samples(NamedTuple):
     """Consecutive samples, with what the stream has announced about them."""
 
     samples: Floats
@@ -18,19 +18,19 @@ class Run(NamedTuple):
     simulated: bool = False
 
 
-class Loss(NamedTuple):
+class Dropout(NamedTuple):
     reason: str
     lost: int | None = None
 
 
-Piece = Run | Loss
+Decoded = Samples | Dropout
 
 
 class Decoder(ABC):
-    farewell = b""  # sent before the port closes
+    stop_command = b""  # sent before the port closes
 
     @abstractmethod
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         """What `data` completes. The samples and losses do not depend on how the bytes are divided."""
 
     def commands(self, now: float) -> list[bytes]:
@@ -46,8 +46,8 @@ class Encoder(ABC):
 
     streaming = True  # False while it waits to be started
 
-    def __init__(self, like: Recording) -> None:
-        self.like = like  # gives the rate, the unit and whether the samples are simulated
+    def __init__(self, stream_info: Recording) -> None:
+        self.stream_info = stream_info  # gives the rate, the unit and whether the samples are simulated
 
     @abstractmethod
     def encode(self, samples: Floats) -> bytes:

@@ -2,7 +2,7 @@
 
 from statistics import median_low
 
-from firmware_bridge.protocols.base import Loss, Piece, Run, floats
+from firmware_bridge.protocols.base import Decoded, Dropout, Samples, floats
 
 WRAP = 1 << 32
 LEARN_STEPS, LEARN_SECONDS = 16, 1.5  # whichever comes first shows the interval
@@ -17,7 +17,7 @@ class DeviceClock:
         self._last: tuple[float, float] | None = None
         self._due = 0.0  # ticks from the last sample to the next grid point
 
-    def add(self, stamp: float, value: float, unit: str | None) -> list[Piece]:
+    def add(self, stamp: float, value: float, unit: str | None) -> list[Decoded]:
         if self._interval is not None:
             return self._place(stamp, value, unit)
         self._early.append((stamp, value))
@@ -30,9 +30,9 @@ class DeviceClock:
         self._interval = float(f"{usual:.3g}") if usual > 2 or min(steps) == usual == max(steps) else 0.0
         return [piece for stamp, value in self._early for piece in self._place(stamp, value, unit)]
 
-    def _place(self, stamp: float, value: float, unit: str | None) -> list[Piece]:
+    def _place(self, stamp: float, value: float, unit: str | None) -> list[Decoded]:
         if not self._interval:
-            return [Run(floats([value]), unit)]
+            return [Samples(floats([value]), unit)]
         last, self._last = self._last, (stamp, value)
         rate_hz = float(f"{1 / (self._interval * self._tick):.6g}")
         step = (stamp - last[0]) % WRAP if last else 0
@@ -42,11 +42,11 @@ class DeviceClock:
                 values.append(value if self._due == step else last[1] + (value - last[1]) * self._due / step)
                 self._due += self._interval
             self._due -= step
-            return [Run(floats(values), unit, rate_hz)] if values else []
+            return [Samples(floats(values), unit, rate_hz)] if values else []
         self._due = self._interval
-        fresh = Run(floats([value]), unit, rate_hz)
+        fresh = Samples(floats([value]), unit, rate_hz)
         if not last:
             return [fresh]
         if step >= WRAP / 2:
-            return [Loss("the monitor restarted"), fresh]
-        return [Loss("the monitor's clock skipped", round(step / self._interval) - 1), fresh]
+            return [Dropout("the monitor restarted"), fresh]
+        return [Dropout("the monitor's clock skipped", round(step / self._interval) - 1), fresh]

@@ -6,7 +6,7 @@ from binascii import crc_hqx
 import numpy as np
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run
+from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples
 from firmware_bridge.recording import Floats, Recording
 
 SYNC = b"\xa5\x5a"
@@ -25,9 +25,9 @@ class FramedDecoder(Decoder):
         self._buffer = b""
         self._next: int | None = None
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         data = self._buffer + data
-        pieces: list[Piece] = []
+        pieces: list[Decoded] = []
         payloads: list[bytes] = []
         kind = (0, 0.0, 0.0)
         at, last = 0, len(data) - HEADER.size
@@ -50,25 +50,25 @@ class FramedDecoder(Decoder):
         self._buffer = data[at:]
         return pieces + _run(payloads, *kind)
 
-    def _loss(self, counter: int) -> list[Piece]:
+    def _loss(self, counter: int) -> list[Decoded]:
         if self._next is None or counter == self._next:
             return []
         lost = (counter - self._next) % WRAP
-        return [Loss("frames were lost", lost) if counter and lost < WRAP // 2 else Loss("the monitor restarted")]
+        return [Dropout("frames were lost", lost) if counter and lost < WRAP // 2 else Dropout("the monitor restarted")]
 
 
-def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Piece]:
+def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Decoded]:
     if not (payload := b"".join(payloads)):
         return []
     codes = np.frombuffer(payload, "<i2")
     samples = codes * np.float32(scale if abs(scale) < 1e30 else np.nan)
     samples[codes == INVALID] = np.nan
-    return [Run(samples, UNIT_FLAGS[flags & 3], float(f"{rate_hz:.7g}"), bool(flags & SIMULATED))]
+    return [Samples(samples, UNIT_FLAGS[flags & 3], float(f"{rate_hz:.7g}"), bool(flags & SIMULATED))]
 
 
 class FramedEncoder(Encoder):
-    def __init__(self, like: Recording, counter: int = 0) -> None:
-        super().__init__(like)
+    def __init__(self, stream_info: Recording, counter: int = 0) -> None:
+        super().__init__(stream_info)
         self._counter = counter
         self._scale = 0.0
 
@@ -78,11 +78,11 @@ class FramedEncoder(Encoder):
         # Steps of 1, 0.1, 0.01 and so on keep readings with few decimals as they are.
         self._scale = max(self._scale, 10.0 ** np.ceil(np.log10(peak / 32767)))
         codes = np.where(finite, np.rint(samples / self._scale), INVALID).astype("<i2")
-        flags = UNIT_FLAGS.index(self.like.unit) | SIMULATED * self.like.simulated
+        flags = UNIT_FLAGS.index(self.stream_info.unit) | SIMULATED * self.stream_info.simulated
         frames = []
         for first in range(0, len(codes), FRAME_SAMPLES):
             part = codes[first : first + FRAME_SAMPLES]
-            frame = HEADER.pack(SYNC, VERSION, flags, len(part), self._counter, self.like.rate_hz, self._scale)
+            frame = HEADER.pack(SYNC, VERSION, flags, len(part), self._counter, self.stream_info.rate_hz, self._scale)
             frame += part.tobytes()
             frames.append(frame + crc_hqx(frame, 0xFFFF).to_bytes(CRC_SIZE, "big"))
             self.skip(len(part))

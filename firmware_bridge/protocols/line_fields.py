@@ -6,7 +6,7 @@ from collections import Counter
 
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY, only_fields, parse_fields, quantity
-from firmware_bridge.protocols.base import Piece, Run, floats
+from firmware_bridge.protocols.base import Decoded, Samples, floats
 from firmware_bridge.protocols.device_clock import DeviceClock
 from firmware_bridge.settings import Settings
 
@@ -31,7 +31,7 @@ class FieldReader:
         self._seen: Counter[str] = Counter()
         self._clock: tuple[str, DeviceClock] | None = None
 
-    def read(self, line: str, kind: Run) -> list[Piece]:
+    def read(self, line: str, kind: Samples) -> list[Decoded]:
         """`kind` is what the stream has announced, if anything."""
         garbled = "\ufffd" in line or not line.replace("\t", " ").isprintable()
         named = {} if garbled else parse_fields(line)
@@ -92,7 +92,7 @@ class FieldReader:
             if other != name and column_names.is_time(other) and (tick := column_names.seconds_in(other) or 1) < 1:
                 self._clock = self._clock or (other, DeviceClock(tick))
 
-    def _sample(self, name: str, fields: Fields, kind: Run) -> list[Piece]:
+    def _sample(self, name: str, fields: Fields, kind: Samples) -> list[Decoded]:
         value, own = quantity(fields[name])
         base, factor = column_names.conversion(name, own or column_names.unit_in(name), self.stated_unit)
         self._unit = self._unit or base

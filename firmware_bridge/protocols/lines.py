@@ -6,7 +6,7 @@ import fastnumbers
 import numpy as np
 
 from firmware_bridge.parsing import column_names
-from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run, floats
+from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples, floats
 from firmware_bridge.protocols.line_fields import FieldReader
 from firmware_bridge.recording import UNITS, Floats
 from firmware_bridge.settings import Settings
@@ -49,23 +49,23 @@ class LinesDecoder(Decoder):
         self._bare = False
         self._candidate: list[bytes] = []
         self._announcement = b""
-        self._kind = Run(floats([]), None)
+        self._kind = Samples(floats([]), None)
         self._factor = 1.0
         self._set_kind(None, None, False)
 
     def interrupt(self) -> None:
         self._splitter.interrupt()
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         lines = self._splitter.feed(data)
-        pieces: list[Piece] = []
+        pieces: list[Decoded] = []
         for index, line in enumerate(lines):
             if self._bare:
                 return pieces + self._numbers(lines[index:])
             pieces += self._one_line(line.strip())
         return pieces
 
-    def _one_line(self, line: bytes) -> list[Piece]:
+    def _one_line(self, line: bytes) -> list[Decoded]:
         if not line or self._announce(line):
             return []
         if self._fields.found or fastnumbers.try_float(line, on_fail=None) is None:
@@ -75,9 +75,9 @@ class LinesDecoder(Decoder):
         self._bare = len(self._candidate) > 1 or bool(self._announcement)
         return self._numbers(self._candidate) if self._bare else []
 
-    def _numbers(self, lines: list[bytes]) -> list[Piece]:
+    def _numbers(self, lines: list[bytes]) -> list[Decoded]:
         values = fastnumbers.try_array(lines, dtype=np.float64, on_fail=np.nan)
-        pieces: list[Piece] = []
+        pieces: list[Decoded] = []
         parts, first = [], 0
         for index in np.flatnonzero(np.isnan(values)).tolist():
             line = lines[index].strip()
@@ -86,12 +86,12 @@ class LinesDecoder(Decoder):
             parts.append(values[first:index])
             first = index + 1
             if line and line != self._announcement:
-                pieces += self._run(parts) + [Loss("the monitor reported a gap")] * (line == GAP)
+                pieces += self._run(parts) + [Dropout("the monitor reported a gap")] * (line == GAP)
                 parts = []
                 self._announce(line)
         return pieces + self._run([*parts, values[first:]])
 
-    def _run(self, parts: list[np.ndarray]) -> list[Piece]:
+    def _run(self, parts: list[np.ndarray]) -> list[Decoded]:
         with np.errstate(over="ignore"):
             samples = (np.concatenate(parts) * self._factor).astype(np.float32)
         return [self._kind._replace(samples=samples)] if len(samples) else []
@@ -104,15 +104,15 @@ class LinesDecoder(Decoder):
 
     def _set_kind(self, rate_hz: float | None, unit: str | None, simulated: bool) -> None:
         base, self._factor = column_names.conversion("", unit, self._settings.unit)
-        self._kind = Run(floats([]), base, rate_hz, simulated)
+        self._kind = Samples(floats([]), base, rate_hz, simulated)
         self._fields.stated_unit = unit or self._settings.unit
 
 
 class LinesEncoder(Encoder):
     def encode(self, samples: Floats) -> bytes:
-        rate = np.format_float_positional(self.like.rate_hz or 0, trim="-")
-        unit = f" unit={self.like.unit}" if self.like.unit in UNITS else ""
-        announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' * self.like.simulated}"
+        rate = np.format_float_positional(self.stream_info.rate_hz or 0, trim="-")
+        unit = f" unit={self.stream_info.unit}" if self.stream_info.unit in UNITS else ""
+        announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' * self.stream_info.simulated}"
         # A reader that joins late drops its first line; the empty one spares the announcement that fate.
         return "\n".join(["", announcement, *samples.astype(str).tolist(), ""]).encode()
 

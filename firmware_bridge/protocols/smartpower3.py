@@ -6,7 +6,7 @@ from functools import reduce
 from operator import xor
 
 from firmware_bridge.parsing import column_names
-from firmware_bridge.protocols.base import Decoder, Encoder, Piece
+from firmware_bridge.protocols.base import Decoded, Decoder, Encoder
 from firmware_bridge.protocols.device_clock import WRAP, DeviceClock
 from firmware_bridge.protocols.lines import LineSplitter
 from firmware_bridge.recording import Floats, Recording
@@ -43,21 +43,21 @@ class SmartPower3Decoder(Decoder):
         self._splitter = LineSplitter()
         self._clock = DeviceClock(1e-3)
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         readings = filter(None, map(parse_line, self._splitter.feed(data)))
         return [piece for stamp, watts in readings for piece in self._clock.add(stamp, watts[self._channel], "W")]
 
 
 class SmartPower3Encoder(Encoder):
-    def __init__(self, like: Recording) -> None:
-        super().__init__(like)
+    def __init__(self, stream_info: Recording) -> None:
+        super().__init__(stream_info)
         self._count = 0
 
     def encode(self, samples: Floats) -> bytes:
         lines = []
         for watts in samples.tolist():
             if math.isfinite(watts):
-                stamp = round(self._count * 1000 / (self.like.rate_hz or 1)) % WRAP
+                stamp = round(self._count * 1000 / (self.stream_info.rate_hz or 1)) % WRAP
                 mw = min(max(round(watts * 1000), 0), 49_000)
                 body = b"%010d,15000,%04d,%05d,0,05000,%04d,%05d,1,00," % (stamp, mw // 15, mw, mw // 5, mw)
                 body += b"00000,0000,00000,0,00,"

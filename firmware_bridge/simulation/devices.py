@@ -49,7 +49,7 @@ def simulate(device: str, state: str, seconds: float, seed: int) -> Recording:
     return Recording(f"{device}/{state}/{seed}", watts.astype(np.float32), RATE_HZ, "W", (), ((0, label),), True)
 
 
-def perform(device: str, script: Iterable[tuple[str, float]], seed: int) -> Iterator[Recording]:
+def simulate_script(device: str, script: Iterable[tuple[str, float]], seed: int) -> Iterator[Recording]:
     """Short recordings that act out `script`, a series of (state, seconds). Seconds may be infinite."""
     seeds = np.random.default_rng(seed)
     for state, seconds in script:

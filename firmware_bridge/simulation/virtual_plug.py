@@ -36,7 +36,7 @@ class VirtualPlug:
         self._encoder: Encoder | None = None
         self._error: Exception | None = None
         self._due = 0.0
-        self._attended = False
+        self._reader_connected = False
 
     def __enter__(self) -> "VirtualPlug":
         self._master, slave = pty.openpty()
@@ -62,10 +62,10 @@ class VirtualPlug:
 
     def _run(self) -> None:
         try:
-            for like, samples in self._steps():
-                self._play(like, samples)
+            for stream_info, samples in self._steps():
+                self._play(stream_info, samples)
             self.finished.set()
-            while self._attended:
+            while self._reader_connected:
                 self._serve(0.1)
         except InterruptedError:
             pass
@@ -79,35 +79,35 @@ class VirtualPlug:
             if not recording.rate_hz:
                 raise UserError(f"{recording.name} states no rate; give it with --rate")
             rate_hz = self._protocol.rate_hz or recording.rate_hz
-            like = replace(recording, rate_hz=rate_hz)
+            stream_info = replace(recording, rate_hz=rate_hz)
             size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, FLOOD_SAMPLES)))
             for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
                 if first:
-                    yield like, None
+                    yield stream_info, None
                 ratio = recording.rate_hz / rate_hz
                 count = math.ceil((stop - first) / ratio)
                 for start in range(0, count, size):
                     edges = first + (np.arange(start, min(start + size, count) + 1) * ratio).astype(int)
-                    yield like, _resampled(recording.samples[:stop], edges, ratio)
+                    yield stream_info, _resampled(recording.samples[:stop], edges, ratio)
 
-    def _play(self, like: Recording, samples: Floats | None) -> None:
-        assert like.rate_hz
-        self._encoder = self._encoder or self._protocol.encoder(like)
-        self._encoder.like = like
-        while not (self._attended and self._encoder.streaming):
+    def _play(self, stream_info: Recording, samples: Floats | None) -> None:
+        assert stream_info.rate_hz
+        self._encoder = self._encoder or self._protocol.encoder(stream_info)
+        self._encoder.stream_info = stream_info
+        while not (self._reader_connected and self._encoder.streaming):
             self._serve(0.02)
             self._due = time.monotonic()
         if samples is None:
             self._send(self._encoder.skip(GAP_SAMPLES))
             return
         self._send(self._encoder.encode(samples))
-        self._due += len(samples) / like.rate_hz / self._speed
+        self._due += len(samples) / stream_info.rate_hz / self._speed
         self._serve(0)
-        while self._attended and (wait := self._due - time.monotonic()) > 0:
+        while self._reader_connected and (wait := self._due - time.monotonic()) > 0:
             self._serve(min(wait, 0.1))
 
     def _send(self, data: bytes) -> None:
-        while data and self._attended:
+        while data and self._reader_connected:
             try:
                 data = data[os.write(self._master, data) :]
             except BlockingIOError:
@@ -123,14 +123,14 @@ class VirtualPlug:
             raise InterruptedError
         self._poll.register(self._master, wanted)
         events = sum(mask for _, mask in self._poll.poll(1000 * seconds))
-        attended = not events & select.POLLHUP
-        if attended and not self._attended:
+        reader_connected = not events & select.POLLHUP
+        if reader_connected and not self._reader_connected:
             self._stop.wait(GREETING_SECONDS)
-        elif self._attended and not attended:
+        elif self._reader_connected and not reader_connected:
             self._discard_unread()
-        elif not attended:
+        elif not reader_connected:
             self._stop.wait(seconds)
-        self._attended = attended
+        self._reader_connected = reader_connected
         return events
 
     def _discard_unread(self) -> None:

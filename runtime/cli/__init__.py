@@ -14,8 +14,8 @@ from firmware_bridge.cli import Column, Json, Rate, Unit, new_app, run_app
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.recorder import record
 from firmware_bridge.ports import Settings, list_ports, open_ports
-from runtime.cli.sources import open_demo, open_replay, telling_gaps, until_stopped
-from runtime.events import Timing, Window
+from runtime.cli.sources import log_gaps, open_demo, open_replay, until_stopped
+from runtime.events import Timing, Verdict
 from runtime.model import DEMO, load, load_newest
 from runtime.outputs import Send
 from runtime.outputs.lines import printable, write_json, write_text
@@ -79,7 +79,7 @@ def watch(
             if demo
             else open_ports(ports or [], settings)
         )
-        ticks = stack.enter_context(source)
+        batches = stack.enter_context(source)
         print(
             printable(f"Model {detector.name}: {detector.card.describe()}; {detector.engine.description}"),
             file=sys.stderr,
@@ -90,7 +90,7 @@ def watch(
             outputs.append(stack.enter_context(live_view(watcher)))
         else:
             outputs.append(write_json if json else write_text)
-        _pump(watcher, ticks, outputs, count)
+        _pump(watcher, batches, outputs, count)
 
 
 @app.command("record")
@@ -110,9 +110,9 @@ def record_command(
     dtr: Dtr = None,
 ) -> None:
     """Record a monitor, for training or replay."""
-    with open_ports(ports or [], Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr)) as ticks:
+    with open_ports(ports or [], Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr)) as batches:
         print(printable(f"Recording {label!r}; Ctrl-C ends it."), file=sys.stderr)
-        paths = record(telling_gaps(until_stopped(ticks)), label, out, seconds, len(set(ports or [])))
+        paths = record(log_gaps(until_stopped(batches)), label, out, seconds, len(set(ports or [])))
     if not paths:
         raise UserError("no samples came, so nothing was recorded; check the monitor, --baud and --protocol")
     print(*paths, sep="\n")
@@ -147,14 +147,14 @@ def bench_command(
     report(files or [], target, seconds, meter, Settings(protocol, baud, rate, column, unit, volts), json)
 
 
-def _pump(watcher: Watch, ticks: Iterable[stream.Tick], outputs: list[Send], count: int | None) -> None:
+def _pump(watcher: Watch, batches: Iterable[stream.Batch], outputs: list[Send], count: int | None) -> None:
     seen = 0
     try:
-        for tick in until_stopped(ticks):
-            for event in watcher.feed(tick):
+        for batch in until_stopped(batches):
+            for event in watcher.feed(batch):
                 for send in outputs:
                     send(event)
-                seen += isinstance(event, Window | Timing)
+                seen += isinstance(event, Verdict | Timing)
                 if seen == count:
                     break
             sys.stdout.flush()

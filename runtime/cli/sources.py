@@ -18,7 +18,7 @@ DEMO_SCRIPT = (("service", 7.5), ("flood", 9), ("service", 10.5))
 DEMO_SPEED = 2
 
 
-def open_replay(path: Path, settings: Settings, card: Card) -> AbstractContextManager[Iterator[stream.Tick]]:
+def open_replay(path: Path, settings: Settings, card: Card) -> AbstractContextManager[Iterator[stream.Batch]]:
     if settings.volts or settings.scale:
         raise UserError("--volts and --scale apply to a port, not to --replay; give them to `powerrt record`")
     recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
@@ -36,25 +36,25 @@ def open_replay(path: Path, settings: Settings, card: Card) -> AbstractContextMa
 
 
 @contextmanager
-def open_demo() -> Iterator[Iterator[stream.Tick]]:
+def open_demo() -> Iterator[Iterator[stream.Batch]]:
     """The simulator, through a real pseudo-terminal and the same reader as any port."""
-    from firmware_bridge.simulation.devices import perform
+    from firmware_bridge.simulation.devices import simulate_script
     from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
-    def until_played(ticks: Iterator[stream.Tick]) -> Iterator[stream.Tick]:
-        for tick in ticks:
-            if plug.finished.is_set() and not any(isinstance(item, stream.Block) for item in tick):
+    def until_played(batches: Iterator[stream.Batch]) -> Iterator[stream.Batch]:
+        for batch in batches:
+            if plug.finished.is_set() and not any(isinstance(item, stream.Block) for item in batch):
                 return
-            yield tick
+            yield batch
 
     with (
-        VirtualPlug(perform("router", DEMO_SCRIPT, seed=0), speed=DEMO_SPEED) as plug,
-        open_ports([plug.path], Settings()) as ticks,
+        VirtualPlug(simulate_script("router", DEMO_SCRIPT, seed=0), speed=DEMO_SPEED) as plug,
+        open_ports([plug.path], Settings()) as batches,
     ):
-        yield until_played(ticks)
+        yield until_played(batches)
 
 
-def until_stopped(ticks: Iterable[stream.Tick]) -> Iterator[stream.Tick]:
+def until_stopped(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
     """Ctrl-C and SIGTERM end the ticks between two of them, so that nothing is cut short. A second signal kills."""
     stopped = []
 
@@ -64,15 +64,15 @@ def until_stopped(ticks: Iterable[stream.Tick]) -> Iterator[stream.Tick]:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    for tick in ticks:
-        yield tick
+    for batch in batches:
+        yield batch
         if stopped:
             return
 
 
-def telling_gaps(ticks: Iterable[stream.Tick]) -> Iterator[stream.Tick]:
-    for tick in ticks:
-        for item in tick:
+def log_gaps(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
+    for batch in batches:
+        for item in batch:
             if isinstance(item, stream.Gap):
                 print(printable(f"{item.source}: gap: {item.reason}"), file=sys.stderr)
-        yield tick
+        yield batch

@@ -19,10 +19,10 @@ TARGETS = ("cpu", *GPU_TARGETS)
 
 class Engine(Protocol):
     description: str  # what really runs
-    largest_batch: int
+    max_batch: int
 
     def run(self, windows: Floats) -> Floats:
-        """Probabilities, in a new array, for 1 to `largest_batch` contiguous windows. See `check_finite`."""
+        """Probabilities, in a new array, for 1 to `max_batch` contiguous windows. See `check_finite`."""
 
 
 def check_finite(values: Floats) -> None:

@@ -9,8 +9,8 @@ from firmware_bridge.recording import Floats
 from runtime.card import Card
 from runtime.engines import check_finite
 
-SAMPLES_A_CALL = 1 << 18  # larger batches fall out of the cache and get slower
-WINDOWS_A_CALL = 64  # an SVM's scratch grows with windows times support vectors
+SAMPLES_PER_CALL = 1 << 18  # larger batches fall out of the cache and get slower
+WINDOWS_PER_CALL = 64  # an SVM's scratch grows with windows times support vectors
 
 
 def session_options(threads: int = 1) -> ort.SessionOptions:
@@ -36,7 +36,7 @@ class CpuEngine:
     def __init__(self, session: ort.InferenceSession, card: Card) -> None:
         self._session, threads = session, session.get_session_options().intra_op_num_threads
         self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' * (threads > 1)}"
-        self.largest_batch = min(max(SAMPLES_A_CALL // card.window, 1), WINDOWS_A_CALL) * threads
+        self.max_batch = min(max(SAMPLES_PER_CALL // card.window, 1), WINDOWS_PER_CALL) * threads
         # Binding buffers once saves a third of a small model's time on a single window.
         self._window = np.zeros((1, card.window), np.float32)
         self._answer = np.zeros((1, len(card.classes)), np.float32)

@@ -13,7 +13,7 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
 from runtime.engines import check_finite
 
-LARGEST_BATCH = 256  # larger ones gain nothing, as the copy to the card dominates
+MAX_BATCH = 256  # larger ones gain nothing, as the copy to the card dominates
 PINNED_UP_TO = 2  # windows; the driver stages larger batches through its own pinned memory sooner than we can
 
 
@@ -68,7 +68,7 @@ def call(function: str, *arguments: object) -> Any:
 
 
 class GpuEngine:
-    largest_batch = LARGEST_BATCH
+    max_batch = MAX_BATCH
 
     def __init__(self, description: str, window: int, classes: int, prepare: Prepare) -> None:
         self.description, self._prepare, self._context = description, prepare, find_gpu().context
@@ -77,11 +77,11 @@ class GpuEngine:
         weakref.finalize(self, _release, self._context, self._releases).atexit = False
         # The stream is never destroyed: the libraries may still refer to it as they shut down.
         self._stream = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._samples, self._answers = self._pinned(PINNED_UP_TO, window), self._pinned(LARGEST_BATCH, classes)
-        self._on_card = self._own("cuMemFree", "cuMemAlloc", 4 * LARGEST_BATCH * window)
-        call("cuMemsetD32", self._on_card, 0, LARGEST_BATCH * window)  # rows past a batch are computed too
+        self._samples, self._answers = self._pinned(PINNED_UP_TO, window), self._pinned(MAX_BATCH, classes)
+        self._on_gpu = self._own("cuMemFree", "cuMemAlloc", 4 * MAX_BATCH * window)
+        call("cuMemsetD32", self._on_gpu, 0, MAX_BATCH * window)  # rows past a batch are computed too
         # The card writes its few answers straight into pinned memory, which saves a copy.
-        self._buffers = Buffers(int(self._on_card), self._answers.ctypes.data, int(self._stream))
+        self._buffers = Buffers(int(self._on_gpu), self._answers.ctypes.data, int(self._stream))
         self._launches: dict[int, Callable[[], object]] = {}
         self._kept: list[object] = []  # a graph replays addresses that these own
 
@@ -94,7 +94,7 @@ class GpuEngine:
         if batch <= PINNED_UP_TO:
             self._samples[:count] = windows
         else:
-            call("cuMemcpyHtoDAsync", self._on_card, windows.ctypes.data, windows.nbytes, self._stream)
+            call("cuMemcpyHtoDAsync", self._on_gpu, windows.ctypes.data, windows.nbytes, self._stream)
         self._launches[batch]()
         call("cuStreamSynchronize", self._stream)
         check_finite(self._answers[:count])  # a portable graph passes a bad sample on to its answer
@@ -102,7 +102,7 @@ class GpuEngine:
 
     def _capture(self, batch: int) -> Callable[[], object]:
         cuda, infer, stream = driver(), self._prepare(batch, self._buffers), self._stream
-        copy = (self._on_card, self._samples.ctypes.data, self._samples[:batch].nbytes, stream)
+        copy = (self._on_gpu, self._samples.ctypes.data, self._samples[:batch].nbytes, stream)
 
         def queue() -> None:
             if batch <= PINNED_UP_TO:

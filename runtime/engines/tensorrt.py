@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from firmware_bridge.errors import UserError
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.card import Card
-from runtime.engines.cuda_driver import LARGEST_BATCH, Buffers, GpuEngine, call, find_gpu
+from runtime.engines.cuda_driver import MAX_BATCH, Buffers, GpuEngine, call, find_gpu
 
 PACKAGES = ("tensorrt", "tensorrt_rtx")
 RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")
@@ -85,7 +85,7 @@ def stored_plan(path: Path) -> bytes | None:
     """The engine beside `path`, if it is whole and was built from this file, by this version, for this card."""
     with suppress(FileNotFoundError):
         seal, _, plan = plan_path(path).read_bytes().partition(b"\n")
-        return plan if seal == _seal(path, plan) else None
+        return plan if seal == _cache_key(path, plan) else None
     return None
 
 
@@ -99,7 +99,7 @@ def build_plan(model: bytes, window: int) -> bytes:
         raise UserError(f"{_version()} cannot read the model: {parser.get_error(0)}; use --target cuda or cpu")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
-    profile.set_shape("samples", (1, window), (1, window), (LARGEST_BATCH, window))
+    profile.set_shape("samples", (1, window), (1, window), (MAX_BATCH, window))
     config.add_optimization_profile(profile)
     if (plan := builder.build_serialized_network(network, config)) is None:
         raise UserError(f"{_version()} could not build an engine, for the reason above; use --target cuda or cpu")
@@ -110,13 +110,13 @@ def _rebuild(path: Path, card: Card) -> bytes:
     print(f"Building a TensorRT engine for {path}; this can take a minute", file=sys.stderr)
     plan = build_plan(path.read_bytes(), card.window)
     try:
-        write_whole(plan_path(path), _seal(path, plan) + b"\n" + plan)
+        write_atomic(plan_path(path), _cache_key(path, plan) + b"\n" + plan)
     except OSError as error:
         print(f"The engine cannot be kept ({error.strerror}), so each start will build it", file=sys.stderr)
     return plan
 
 
-def _seal(path: Path, plan: bytes) -> bytes:
+def _cache_key(path: Path, plan: bytes) -> bytes:
     made_for = "any card" if _is_rtx() else f"{find_gpu().name} {find_gpu().capability}"  # RTX compiles on loading
     return f"{_version()}, {made_for}, {hashlib.sha256(path.read_bytes() + plan).hexdigest()}".encode()
 

@@ -11,11 +11,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from runtime.events import Alarm, Clear, Event, Gap, Summary, Timing, Window
+from runtime.events import Alarm, Clear, Event, Gap, Summary, Timing, Verdict
 from runtime.outputs import Send
 from runtime.outputs.lines import printable
 from runtime.watch import Watch
-from runtime.watch.device_state import Plug
+from runtime.watch.device_state import DeviceState
 
 BARS = "▁▂▃▄▅▆▇"
 TRACE_POINTS, OTHER_COLUMNS = 40, 92
@@ -31,7 +31,7 @@ def live_view(watch: Watch) -> Iterator[Send]:
     def send(event: Event) -> None:
         if isinstance(event, Summary):
             live.stop()
-        if not isinstance(event, Window | Timing):
+        if not isinstance(event, Verdict | Timing):
             console.print(Text(printable(str(event)), STYLES.get(type(event), "")))
 
     with Live(console=console, get_renderable=view.render, refresh_per_second=2) as live:
@@ -63,7 +63,7 @@ class _View:
             table, Text(f"  {footer}" + "; simulated model" * self._watch.model.card.trained_on.simulated, "dim")
         )
 
-    def _row(self, plug: Plug) -> list[Text]:
+    def _row(self, plug: DeviceState) -> list[Text]:
         history = self._history.setdefault(plug.name, deque(maxlen=TRACE_POINTS))
         if plug.block and (not history or history[-1][1] != plug.received):
             finite = plug.block.samples[np.isfinite(plug.block.samples)]
@@ -90,7 +90,7 @@ class _View:
         ]
 
 
-def _verdict(plug: Plug) -> Text:
+def _verdict(plug: DeviceState) -> Text:
     if not plug.verdict:
         return Text("timing only" if plug.mismatch else "none yet", "dim")
     label = plug.verdict.label

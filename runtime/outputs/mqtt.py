@@ -16,11 +16,11 @@ from paho.mqtt.client import Client, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 
 from firmware_bridge.errors import UserError
-from runtime.events import Alarm, Clear, Event, Window
+from runtime.events import Alarm, Clear, Event, Verdict
 from runtime.outputs import Send
 
 PASSWORD = "POWERRT_MQTT_PASSWORD"
-MOST_QUEUED = 10_000  # alarms and clears that wait out an outage
+MAX_QUEUED = 10_000  # alarms and clears that wait out an outage
 FAREWELL_SECONDS = 3
 
 
@@ -63,7 +63,7 @@ class _Publisher:
         client.on_connect_fail = lambda *_: self._complain(
             "the broker cannot be reached, or its certificate is not trusted"
         )
-        client.max_queued_messages_set(MOST_QUEUED)
+        client.max_queued_messages_set(MAX_QUEUED)
         client.reconnect_delay_set(1, 8)
         client.will_set(self._status, "offline", qos=1, retain=True)
         if parts.username:
@@ -74,10 +74,10 @@ class _Publisher:
         client.loop_start()
 
     def send(self, event: Event) -> None:
-        if not isinstance(event, Window | Alarm | Clear):
+        if not isinstance(event, Verdict | Alarm | Clear):
             return
         topic = self._topics.get(event.source) or self._announce(event.source)
-        if isinstance(event, Window):
+        if isinstance(event, Verdict):
             self._retain(f"{topic}/verdict", event.label.encode())
             return
         self._alarms[topic] += 1 if isinstance(event, Alarm) else -1

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
 from firmware_bridge.errors import UserError
-from runtime.events import Alarm, Clear, Event, Gap, Window
+from runtime.events import Alarm, Clear, Event, Gap, Verdict
 from runtime.outputs import Send
 
 LATENCY_BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 100e-3)
@@ -26,7 +26,7 @@ def serve_metrics(address: str) -> Iterator[Send]:
     active = Gauge("powerrt_alarm_active", "Alarms that have not cleared", ["plug"], registry=registry)
 
     def send(event: Event) -> None:
-        if isinstance(event, Window):
+        if isinstance(event, Verdict):
             windows.labels(event.source, event.label).inc()
             latest.labels(event.source).set_to_current_time()
             latency.observe(event.latency_us / 1e6)

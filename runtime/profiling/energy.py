@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.recording import Floats
-from firmware_bridge.stream import Block, Tick
+from firmware_bridge.stream import Batch, Block
 from runtime.profiling.timing import Predict
 
 SYSFS = Path("/sys/class")
@@ -49,20 +49,20 @@ def find_sensor(target: str, sysfs: Path = SYSFS) -> Sensor | None:
     return _jetson(sysfs) or (_rapl(sysfs) if target == "cpu" else _nvml())
 
 
-def port_sensor(port: str, ticks: Iterator[Tick]) -> Sensor:
+def port_sensor(port: str, batches: Iterator[Batch]) -> Sensor:
     def read_watts() -> float | None:
         blocks: list[Block] = []
         waited = 0.0
         while waited < 0.02:  # ticks that come at once were queued before this reading began
             began = time.monotonic()
-            blocks = [item for item in next(ticks) if isinstance(item, Block)]
+            blocks = [item for item in next(batches) if isinstance(item, Block)]
             waited = time.monotonic() - began
         if any(block.unit != "W" for block in blocks):
             raise UserError(f"{port} does not give watts; state its unit with --unit, or its voltage with --volts")
         samples = np.concatenate([np.empty(0), *(block.samples for block in blocks)])
         return float(samples[np.isfinite(samples)].mean()) if np.isfinite(samples).any() else None
 
-    simulated = any(isinstance(item, Block) and item.simulated for _ in range(4) for item in next(ticks))
+    simulated = any(isinstance(item, Block) and item.simulated for _ in range(4) for item in next(batches))
     read_watts()  # a wrong unit is refused now
     return Sensor(f"the {'simulated ' * simulated}monitor on {port}", read_watts)
 

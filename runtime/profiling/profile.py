@@ -70,7 +70,7 @@ def report(
                     continue
                 if sensor := meter or find_sensor(name):
                     model = load(file, name)
-                    used = measure_energy(sensor, model.predict, made_up_windows(model.card)[:1], ENERGY_SECONDS)
+                    used = measure_energy(sensor, model.predict, synthetic_windows(model.card)[:1], ENERGY_SECONDS)
                     rows[-1].energy = used or f"not measured: {sensor.name} shows no rise"
     if json:
         sys.stdout.write(msgspec.json.Encoder().encode_lines(rows).decode())
@@ -78,7 +78,7 @@ def report(
         _print_tables(rows)
 
 
-def made_up_windows(card: Card) -> Floats:
+def synthetic_windows(card: Card) -> Floats:
     likenesses = card.known_answers
     variants = (msgspec.structs.replace(likenesses[seed % len(likenesses)], seed=seed) for seed in range(WINDOWS))
     return np.array([variant.window(card.window) for variant in variants])
@@ -94,7 +94,7 @@ def _measure(file: Path, target: str, seconds: float) -> Costs:
     began = time.perf_counter()
     model = load(file, target)
     load_ms = 1e3 * (time.perf_counter() - began)
-    card, windows = model.card, made_up_windows(model.card)
+    card, windows = model.card, synthetic_windows(model.card)
     latency, memory_mb = measure(model.predict, windows, 1, 2 * seconds), _peak_memory_mb()
     cpu_percent, throughput = _cpu_percent(model, windows), []
     for threads in sorted({1, cores() if target == "cpu" else 1}):

@@ -56,7 +56,7 @@ class Timer:
         return Latency(sum(counts), p50, p90, p99, round(self._windows / self._total_us * 1e6, 1))
 
 
-def race(runners: Mapping[Key, Predict], windows: Floats, batch: int, seconds: float) -> dict[Key, Latency]:
+def time_interleaved(runners: Mapping[Key, Predict], windows: Floats, batch: int, seconds: float) -> dict[Key, Latency]:
     """Time each runner for about `seconds`, taking turns so that all meet the same noise.
 
     Calls go round different windows: on a single one, the branch predictor would learn the answer.
@@ -78,4 +78,4 @@ def race(runners: Mapping[Key, Predict], windows: Floats, batch: int, seconds: f
 
 
 def measure(predict: Predict, windows: Floats, batch: int = 1, seconds: float = 0.3) -> Latency:
-    return race({"": predict}, windows, batch, seconds)[""]
+    return time_interleaved({"": predict}, windows, batch, seconds)[""]

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from firmware_bridge import stream
-from runtime.events import Alarm, Event, Gap, Summary, Timing, Window
+from runtime.events import Alarm, Event, Gap, Summary, Timing, Verdict
 from runtime.model import Model
 from runtime.profiling.timing import Timer
-from runtime.watch.device_state import Cut, Plug
+from runtime.watch.device_state import DeviceState, PendingWindow
 
 TIMING_EVERY_S = 2.0
 TIMING_CALLS = 20
@@ -20,16 +20,16 @@ TIMING_CALLS = 20
 class Watch:
     def __init__(self, model: Model, hop: int | None = None, alarms: Path | None = None) -> None:
         self.model, self._hop, self._alarms = model, hop or model.card.tail, alarms
-        self.plugs: dict[str, Plug] = {}
+        self.plugs: dict[str, DeviceState] = {}
         self.timer = Timer()
         self._labels: Counter[str] = Counter()
         self._kinds: Counter[type] = Counter()
         self._timing_due: dict[str, float] = {}
 
-    def feed(self, tick: stream.Tick) -> Iterator[Event]:
+    def feed(self, tick: stream.Batch) -> Iterator[Event]:
         for event in self._events(tick):
             self._kinds[type(event)] += 1
-            if isinstance(event, Window):
+            if isinstance(event, Verdict):
                 self._labels[event.label] += 1
             yield event
 
@@ -39,24 +39,24 @@ class Watch:
             model=model.name,
             engine=model.engine.description,
             simulated=model.card.trained_on.simulated,
-            windows=kinds[Window],
+            windows=kinds[Verdict],
             counts=dict(self._labels),
             gaps=kinds[Gap],
             alarms=kinds[Alarm],
             latency=self.timer.latency(),
         )
 
-    def _events(self, tick: stream.Tick) -> Iterator[Event]:
+    def _events(self, tick: stream.Batch) -> Iterator[Event]:
         """Each source keeps its order, and a batch takes one window from each source that has one."""
-        arrivals: dict[str, stream.Tick] = {}
+        arrivals: dict[str, stream.Batch] = {}
         for item in tick:
             arrivals.setdefault(item.source, []).append(item)
         pending = {plug: self._prepare(plug, items) for name, items in arrivals.items() if (plug := self._plug(name))}
         while pending:
-            batch: dict[Plug, Cut] = {}
+            batch: dict[DeviceState, PendingWindow] = {}
             for plug, steps in pending.items():
                 for step in steps:
-                    if isinstance(step, Cut):
+                    if isinstance(step, PendingWindow):
                         batch[plug] = step
                         break
                     yield step
@@ -66,12 +66,12 @@ class Watch:
                 for (plug, cut), probabilities in zip(batch.items(), answers, strict=True):
                     yield from plug.judge(cut, probabilities, latency_us)
 
-    def _plug(self, name: str) -> Plug:
+    def _plug(self, name: str) -> DeviceState:
         if name not in self.plugs:
-            self.plugs[name] = Plug(name, self.model.card, self._hop, self._alarms)
+            self.plugs[name] = DeviceState(name, self.model.card, self._hop, self._alarms)
         return self.plugs[name]
 
-    def _prepare(self, plug: Plug, items: stream.Tick) -> Iterator[Event | Cut]:
+    def _prepare(self, plug: DeviceState, items: stream.Batch) -> Iterator[Event | PendingWindow]:
         for item in items:
             if isinstance(item, stream.Gap):
                 yield from plug.interrupt(item)

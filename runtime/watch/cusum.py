@@ -12,7 +12,7 @@ def log_odds(hostile: float, clip: float) -> float:
     return min(max(math.log(hostile / (1 - hostile)), -clip), clip)
 
 
-class Evidence:
+class Cusum:
     """A cumulative sum with hysteresis: raised at the threshold, and cleared only when it is back at zero."""
 
     def __init__(self, settings: AlarmSettings, share: float = 1.0) -> None:

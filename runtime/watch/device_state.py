@@ -15,10 +15,10 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.files import write_recording
 from firmware_bridge.recording import Floats, Recording
 from runtime.card import Card
-from runtime.events import UNFAMILIAR, UNVALIDATED, Alarm, Clear, Event, Gap, Notice, Window
-from runtime.watch.cusum import Evidence
+from runtime.events import UNFAMILIAR, UNVALIDATED, Alarm, Clear, Event, Gap, Notice, Verdict
+from runtime.watch.cusum import Cusum
 from runtime.watch.explain import explain
-from runtime.watch.input_range import level_and_spread, objection
+from runtime.watch.input_range import level_and_std, out_of_range_reason
 from runtime.watch.resampling import Resampler
 from runtime.watch.windowing import Windower
 
@@ -29,7 +29,7 @@ SILENT = "silent"
 QUANTITIES = {"W": "power", "A": "current"}
 
 
-class Cut(NamedTuple):
+class PendingWindow(NamedTuple):
     start: int  # among the source's own samples
     samples: Floats
     level: float
@@ -45,21 +45,21 @@ def mismatch(card: Card, rate_hz: float, unit: str | None) -> str | None:
     return None
 
 
-class Plug:
+class DeviceState:
     def __init__(self, name: str, card: Card, hop: int, alarms: Path | None) -> None:
         self.name, self.card, self.hop = name, card, hop
         self.received = self.lost = self.gaps = 0
         self.block: stream.Block | None = None  # the latest
         self.arrived = 0.0  # when it came
-        self.verdict: Window | None = None
+        self.verdict: Verdict | None = None
         self.alarm: Alarm | None = None
         self.down = self.silent = False
         self._silence_raised = False
         self._heard_at = 0  # where the last usable window began
         self.mismatch: str | None = None  # why the model cannot read this source
         self._alarms = alarms
-        self._evidence = card.alarm and Evidence(card.alarm, hop / card.tail)
-        self._suspects: deque[Cut] = deque(maxlen=WINDOWS_SAVED)  # since the evidence was last zero
+        self._evidence = card.alarm and Cusum(card.alarm, hop / card.tail)
+        self._suspects: deque[PendingWindow] = deque(maxlen=WINDOWS_SAVED)  # since the evidence was last zero
         self._flat_samples = 0
         self._restart(1.0)
 
@@ -73,7 +73,7 @@ class Plug:
         self.down = gap.down
         yield from self._report(Gap(self.name, self.received, gap.reason, gap.lost))
 
-    def receive(self, block: stream.Block) -> Iterator[Event | Cut]:
+    def receive(self, block: stream.Block) -> Iterator[Event | PendingWindow]:
         self.down = False
         previous, self.block = self.block, block
         if not previous or previous[2:] != block[2:]:
@@ -87,17 +87,17 @@ class Plug:
             start = self._origin + round(offset * self._step)
             if math.isfinite(np.vdot(window, window)):
                 yield from self._heard(start)
-                yield Cut(start, window, *level_and_spread(window))
+                yield PendingWindow(start, window, *level_and_std(window))
             else:
                 yield from self._report(Gap(self.name, start, "the window holds a value that is not a finite number"))
 
-    def judge(self, cut: Cut, probabilities: Floats, latency_us: float) -> Iterator[Event]:
+    def judge(self, cut: PendingWindow, probabilities: Floats, latency_us: float) -> Iterator[Event]:
         card = self.card
         scores = dict(zip(card.classes, probabilities.tolist(), strict=True))
         self._flat_samples = 0 if cut.spread else max(self._flat_samples + self.hop, card.window)
-        doubt = objection(card.familiar, cut.level, cut.spread, self._flat_samples)
+        doubt = out_of_range_reason(card.familiar, cut.level, cut.spread, self._flat_samples)
         label = UNVALIDATED if self.unvalidated else UNFAMILIAR if doubt else max(scores, key=scores.__getitem__)
-        self.verdict = Window(self.name, cut.start, label, scores, round(latency_us, 1), card.trained_on.simulated)
+        self.verdict = Verdict(self.name, cut.start, label, scores, round(latency_us, 1), card.trained_on.simulated)
         yield self.verdict
         if self.unvalidated or not self._evidence:
             return

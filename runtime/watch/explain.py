@@ -8,7 +8,7 @@ BANDS = 6  # octaves, down from half the rate
 BURST_SLICES = 30
 
 
-def traits(windows: Floats, rate_hz: float) -> dict[str, Floats]:
+def summary_statistics(windows: Floats, rate_hz: float) -> dict[str, Floats]:
     """Each trait of each window, in the samples' unit."""
     length = windows.shape[1]
     level = windows.mean(axis=1)
@@ -30,7 +30,7 @@ def explain(windows: Floats, rate_hz: float, unit: str | None, normal: dict[str,
     """The traits that lie furthest outside their normal range, in plain words."""
     suffix = f" {unit}" if unit else ""
     departures = []
-    for name, values in traits(windows, rate_hz).items():
+    for name, values in summary_statistics(windows, rate_hz).items():
         value, (low, typical, high) = float(np.median(values)), normal[name]
         edge, direction = (high, "higher") if value > typical else (low, "lower")
         distance = abs(value - typical) / max(abs(edge - typical), 1e-12)  # 1 at the edge of normal

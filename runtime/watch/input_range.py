@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.recording import Floats
-from runtime.card import Familiar
+from runtime.card import TrainingRange
 
 SPREAD_FACTOR = 3  # how far past the training extremes still counts as familiar
 FLAT_FACTOR = 2
@@ -19,13 +19,13 @@ class Bounds(NamedTuple):
     wildest: float
 
 
-def level_and_spread(window: Floats) -> tuple[float, float]:
+def level_and_std(window: Floats) -> tuple[float, float]:
     offsets = window - window[0]  # so that a flat window has a spread of exactly 0
     mean = float(offsets.sum()) / len(window)
     return float(window[0]) + mean, math.sqrt(max(float(np.vdot(offsets, offsets)) / len(window) - mean * mean, 0))
 
 
-def bounds(familiar: Familiar) -> Bounds:
+def bounds(familiar: TrainingRange) -> Bounds:
     """The familiar levels and spreads: training's own, with a wide margin."""
     (lowest, highest), (calmest, wildest) = familiar.level, familiar.spread
     margin = (highest - lowest) / 2 + SPREAD_FACTOR * wildest
@@ -34,7 +34,7 @@ def bounds(familiar: Familiar) -> Bounds:
     return Bounds(floor, highest + margin, calmest / SPREAD_FACTOR, wildest * SPREAD_FACTOR)
 
 
-def objection(familiar: Familiar, level: float, spread: float, flat_samples: int) -> str | None:
+def out_of_range_reason(familiar: TrainingRange, level: float, spread: float, flat_samples: int) -> str | None:
     """Why a window is unfamiliar, or None. `flat_samples` is how long the signal has stood still."""
     lowest, highest, calmest, wildest = bounds(familiar)
     if not lowest <= level <= highest:

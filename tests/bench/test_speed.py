@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bench.peers import scipy_features
-from bench.speed import contest, publish
+from bench.speed import compare_speed, publish
 from tests.support import small_run
 
 
@@ -15,7 +15,7 @@ def test_the_scipy_peer_computes_our_features():
 
 def test_every_peer_races_with_the_same_weights(tmp_path):
     entries = [
-        entry for model in ("svm", "cnn_rf", "cnn_lstm") for entry in contest(*small_run(model, 300), "cpu", 0.01)
+        entry for model in ("svm", "cnn_rf", "cnn_lstm") for entry in compare_speed(*small_run(model, 300), "cpu", 0.01)
     ]
     publish(entries, "simulated data", "cpu", tmp_path)
     for model, peers in ("svm", 2), ("cnn_rf", 5), ("cnn_lstm", 5):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from export import pipeline, verify
-from export.options import Order
+from export.options import ExportOptions
 from firmware_bridge.errors import UserError
 from runtime import load
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from tests.support import dataset, noise, own_recordings, refusal, run, small_run
-from train.data.dataset import cut
+from train.data.dataset import make_windows
 
 
 def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder):
@@ -61,13 +61,13 @@ def test_mistakes_get_one_line(folder, options, message):
 def test_nothing_is_written_when_accuracy_is_lost(folder, monkeypatch):
     monkeypatch.setattr("export.to_onnx.trees.round_leaves", lambda trees: replace(trees, scores=trees.scores[:, ::-1]))
     with pytest.raises(UserError, match=r"nothing was written.*past the budget of 1"):
-        pipeline.deliver(*small_run("rf", 300), Order(precision="int8"))
+        pipeline.export_model(*small_run("rf", 300), ExportOptions(precision="int8"))
     assert not list(folder.iterdir())
 
 
 def test_overlapping_windows_that_err_together_count_as_one():
     data = dataset(noise("a", "good", 5000), noise("b", "bad", 10))
-    windows = cut(data, data.spans(), 100, hop=1)
+    windows = make_windows(data, data.spans(), 100, hop=1)
     right = np.eye(2)[windows.labels]
     together, scattered = right.copy(), right.copy()
     together[:100], scattered[::49] = [1, 0], [1, 0]
@@ -77,24 +77,26 @@ def test_overlapping_windows_that_err_together_count_as_one():
 
 def test_a_search_writes_the_best_file_that_fits_or_nothing(folder, capsys):
     fitted, split = small_run("svm", 300)
-    path = pipeline.deliver(fitted, split, Order(precision="int8", compress=True, max_loss=30, max_kb=12))
+    path = pipeline.export_model(fitted, split, ExportOptions(precision="int8", compress=True, max_loss=30, max_kb=12))
     table = capsys.readouterr().out
     fitting = [float(found) for found in re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +(?:fits|chosen)", table)]
     assert float(re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +chosen", table)[0]) == max(fitting)
     assert path.stat().st_size <= 12_000 and load(path).card.compression
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(UserError, match="no version fits"):
-        pipeline.deliver(fitted, split, Order(compress=True, max_kb=0.1, out=folder / "none" / "tiny.onnx"))
+        pipeline.export_model(
+            fitted, split, ExportOptions(compress=True, max_kb=0.1, out=folder / "none" / "tiny.onnx")
+        )
     assert not (folder / "none").exists()
 
 
 def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
-    write_whole(folder / "model.onnx", b"old")
+    write_atomic(folder / "model.onnx", b"old")
 
     def full_disk(_):
         raise OSError("no space")
 
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="no space"):
-        write_whole(folder / "model.onnx", b"new")
+        write_atomic(folder / "model.onnx", b"new")
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"model.onnx": b"old"}

@@ -10,7 +10,7 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from firmware_bridge.protocols.base import Run
+from firmware_bridge.protocols.base import Samples
 from firmware_bridge.stream import Block, Gap
 
 
@@ -20,11 +20,13 @@ def decode(decoder, data, cuts=()):
 
 
 def samples(items):
-    return np.concatenate([np.empty(0, np.float32)] + [item.samples for item in items if isinstance(item, Run | Block)])
+    return np.concatenate(
+        [np.empty(0, np.float32)] + [item.samples for item in items if isinstance(item, Samples | Block)]
+    )
 
 
 def losses(items):
-    return [item for item in items if not isinstance(item, Run | Block)]
+    return [item for item in items if not isinstance(item, Samples | Block)]
 
 
 def before_first_gap(items):
@@ -36,15 +38,15 @@ def story(pieces):
     return [
         entry
         for piece in pieces
-        for entry in ([(repr(value), *piece[1:]) for value in piece.samples] if isinstance(piece, Run) else [piece])
+        for entry in ([(repr(value), *piece[1:]) for value in piece.samples] if isinstance(piece, Samples) else [piece])
     ]
 
 
-def collect(ticks, done, seconds=30):
+def collect(batches, done, seconds=30):
     items, deadline = [], time.monotonic() + seconds
     while not done(items):
         assert time.monotonic() < deadline, f"still waiting, with {items[-5:]}"
-        items += next(ticks)
+        items += next(batches)
     return items
 
 

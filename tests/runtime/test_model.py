@@ -103,7 +103,7 @@ def test_telemetry_is_off_before_onnx_runtime_is_imported(package):
 
 
 def test_short_windows_are_taken_a_few_at_a_time_so_that_memory_stays_small():
-    assert small_export("svm", window=30).model.engine.largest_batch == 64
+    assert small_export("svm", window=30).model.engine.max_batch == 64
 
 
 def test_percentiles_come_from_the_calls(monkeypatch):
@@ -118,7 +118,7 @@ def test_percentiles_come_from_the_calls(monkeypatch):
 @needs("qemu-x86_64")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 Python")
 def test_int8_gives_the_same_answers_on_x86_without_vnni(folder):
-    samples = small_run("cnn")[1].test.at_most(4).samples()
+    samples = small_run("cnn")[1].test.subsample(4).samples()
     np.save("samples.npy", samples)
     for model in PAPER_MODELS:
         saved(small_export(model, "int8"), folder / f"{model}.onnx")

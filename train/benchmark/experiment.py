@@ -6,14 +6,14 @@ import time
 import numpy as np
 import torch
 from joblib import parallel_config
-from msgspec import Struct
+from msgspec import Struct, field
 from threadpoolctl import threadpool_limits
 
 from firmware_bridge.errors import UserError
 from runtime.profiling.hardware import describe_machine
 from runtime.profiling.timing import measure
 from train.benchmark import protocols
-from train.benchmark.reference_models import YARDSTICKS
+from train.benchmark.reference_models import REFERENCE_MODELS
 from train.data.dataset import Dataset
 from train.data.leakage import check_leakage, seen_in
 from train.data.splits import Split
@@ -27,7 +27,7 @@ PER_CLASS = ("precision", "recall", "f1", "support")
 ONE_AT_A_TIME = threading.Lock()  # torch has one random state a process, and a Dask worker has threads
 
 
-class Cell(Struct, frozen=True):
+class Experiment(Struct, frozen=True):
     regime: str
     device: str | None
     model: str
@@ -36,12 +36,12 @@ class Cell(Struct, frozen=True):
     folds: int
     window: int
     epochs: int
-    most_windows: int | None
+    max_windows: int | None = field(name="most_windows")
     as_published: bool
 
 
 class Result(Struct):
-    cell: Cell
+    experiment: Experiment = field(name="cell")
     figures: dict[str, float] = {}
     classes: dict[str, metrics.ClassScores] = {}
     confusion: list[list[int]] = []
@@ -50,60 +50,72 @@ class Result(Struct):
     skipped: str | None = None  # why this split cannot be fitted or scored
 
 
-def parts_of(data: Dataset, cell: Cell) -> Split:
-    if cell.as_published and cell.regime != "family":
-        parts = protocols.arrange_as_published(data, cell.regime, cell.device, cell.window, cell.model in ("rf", "svm"))
-        parts = parts if cell.fold is None else protocols.fold_as_published(parts, cell.fold, cell.folds)
+def parts_of(data: Dataset, experiment: Experiment) -> Split:
+    if experiment.as_published and experiment.regime != "family":
+        parts = protocols.arrange_as_published(
+            data, experiment.regime, experiment.device, experiment.window, experiment.model in ("rf", "svm")
+        )
+        parts = (
+            parts if experiment.fold is None else protocols.fold_as_published(parts, experiment.fold, experiment.folds)
+        )
     else:
-        parts = protocols.arrange(data, cell.regime, cell.device, cell.window)
-        parts = parts if cell.fold is None else protocols.fold_of(parts, cell.fold, cell.folds)
+        parts = protocols.arrange(data, experiment.regime, experiment.device, experiment.window)
+        parts = parts if experiment.fold is None else protocols.fold_of(parts, experiment.fold, experiment.folds)
         check_leakage(*parts)
-    return Split(*(part.at_most(cell.most_windows or len(part)) for part in parts))
+    return Split(*(part.subsample(experiment.max_windows or len(part)) for part in parts))
 
 
-def run_cell(data: Dataset, cell: Cell) -> Result:
+def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     """On one thread, so that neither the machine's size nor the number of jobs changes a figure."""
-    kind = "baseline" if cell.model == "isolation_forest" else cell.model
-    parts = for_model(kind, parts_of(data, cell))
+    kind = "baseline" if experiment.model == "isolation_forest" else experiment.model
+    parts = for_model(kind, parts_of(data, experiment))
     try:
         check_enough(kind, parts)
     except UserError as error:
-        return Result(cell, skipped=str(error))
+        return Result(experiment, skipped=str(error))
     if not len(parts.test):
         return Result(
-            cell, skipped=f"{parts.test.data.name} has no whole window of {cell.window} samples left to test on"
+            experiment,
+            skipped=f"{parts.test.data.name} has no whole window of {experiment.window} samples left to test on",
         )
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
-        return _score(parts, cell)
+        return _score(parts, experiment)
 
 
-def _score(parts: Split, cell: Cell) -> Result:
+def _score(parts: Split, experiment: Experiment) -> Result:
     train, validation, test = parts
     began, fitted = time.perf_counter(), None
-    if cell.model in YARDSTICKS:
-        predict = YARDSTICKS[cell.model](parts, cell.seed)
+    if experiment.model in REFERENCE_MODELS:
+        predict = REFERENCE_MODELS[experiment.model](parts, experiment.seed)
     else:
-        fitted = fit(cell.model, train, validation, cell.seed, cell.epochs, scale_svm=not cell.as_published)
+        fitted = fit(
+            experiment.model,
+            train,
+            validation,
+            experiment.seed,
+            experiment.epochs,
+            scale_svm=not experiment.as_published,
+        )
         predict = fitted.predictor()
     figures = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
     answers = test.map(predict)
     figures |= metrics.overall(test, answers)
-    if cell.fold is not None:
-        return Result(cell, figures)
+    if experiment.fold is not None:
+        return Result(experiment, figures)
 
     figures["validation_accuracy"] = metrics.overall(validation, validation.map(predict))["accuracy"]
-    own = np.array([test.data.devices[index] == (cell.device,) for index in test.recordings])
-    if cell.regime == "lodo" and own.any():
+    own = np.array([test.data.devices[index] == (experiment.device,) for index in test.recordings])
+    if experiment.regime == "lodo" and own.any():
         figures["own_accuracy"] = metrics.overall(test[own], answers[own])["accuracy"]
-    if cell.as_published:
+    if experiment.as_published:
         figures["also_trained_on"] = float(np.sum(seen_in(train, test) >= 0))
-    elif fitted and cell.regime != "lodo" and not cell.most_windows:
+    elif fitted and experiment.regime != "lodo" and not experiment.max_windows:
         figures |= alarm_figures(appraise(fitted.card, predict, parts), predict, test)
     if test.data.converter_step:
         figures |= metrics.with_drift(test, predict, test.data.converter_step)
-    examples = test.at_most(4 * BATCH).samples()
+    examples = test.subsample(4 * BATCH).samples()
     batched = measure(predict, examples, BATCH, 0.2)
     figures |= {"seconds_a_batch": batched.p50_us / 1e6, "windows_per_s": batched.windows_per_s}
     figures["latency_us"] = measure(predict, examples, 1, 0.1).p50_us
@@ -112,7 +124,7 @@ def _score(parts: Split, cell: Cell) -> Result:
         f"{figure} of {name}": float(getattr(each, figure)) for name, each in classes.items() for figure in PER_CLASS
     }
     curve = fitted.weights["curve"].tolist() if fitted and "curve" in fitted.weights else []
-    return Result(cell, figures, classes, metrics.confusion(test, answers), curve, _machine())
+    return Result(experiment, figures, classes, metrics.confusion(test, answers), curve, _machine())
 
 
 def _machine() -> str:

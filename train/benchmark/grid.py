@@ -9,14 +9,14 @@ import joblib
 import msgspec
 
 from firmware_bridge.errors import UserError
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.profiling.hardware import cores
-from train.benchmark.experiment import Cell, Result, run_cell
+from train.benchmark.experiment import Experiment, Result, run_experiment
 from train.benchmark.protocols import REGIMES, regimes_of
-from train.benchmark.reference_models import YARDSTICKS
-from train.data.dataset import Dataset, cut
-from train.models.fit import EPOCHS, MOST_WINDOWS, PAPER_MODELS, REVISION, chosen_models, prepare
-from train.progress import CONSOLE, say, track
+from train.benchmark.reference_models import REFERENCE_MODELS
+from train.data.dataset import Dataset, make_windows
+from train.models.fit import EPOCHS, MAX_WINDOWS, PAPER_MODELS, REVISION, chosen_models, prepare
+from train.progress import CONSOLE, log, track
 
 CELLS = Path("runs", "cells")
 SEEDS, FOLDS = (42, 43, 44), 5
@@ -38,11 +38,13 @@ def plan(
     window: int | None = None,
     quick: bool = False,
     as_published: bool = False,
-) -> list[Cell]:
+) -> list[Experiment]:
     """Each seed is scored on the test part, and the first is cross-validated too."""
     default_models = [*PAPER_MODELS, *["powerids_rf"] * (data.name == "PowerIDS")]
     names = [
-        each for name in models or default_models for each in ([name] if name in YARDSTICKS else chosen_models(name))
+        each
+        for name in models or default_models
+        for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))
     ]
     if unknown := set(regimes or ()) - set(regimes_of(data)):
         cause = "needs more devices or families than" if min(unknown) in REGIMES else "is no regime for"
@@ -58,36 +60,43 @@ def plan(
     chosen_seeds = seeds or list(QUICK_SEEDS if quick else SEEDS)
     folds = (QUICK_FOLDS if quick else FOLDS) if folds is None else folds
     epochs = epochs or (QUICK_EPOCHS if quick else EPOCHS)
-    cells = []
+    experiments = []
     for regime in regimes or regimes_of(data):
         runs = [(seed, None, 0) for seed in chosen_seeds]
         validations = [(chosen_seeds[0], fold, folds) for fold in range(folds * (regime != "family"))]
         for turn, name, run in product(turns if regime in ("single", "lodo") else [None], names, [*runs, *validations]):
-            cells.append(Cell(regime, turn, name, *run, window, epochs, QUICK_WINDOWS if quick else None, as_published))
-    return list(dict.fromkeys(cells))
+            experiments.append(
+                Experiment(regime, turn, name, *run, window, epochs, QUICK_WINDOWS if quick else None, as_published)
+            )
+    return list(dict.fromkeys(experiments))
 
 
-def run_grid(data: Dataset, cells: list[Cell], jobs: int | None = None, scheduler: str | None = None) -> list[Result]:
-    results = {cell: result for cell in cells if (result := _stored(data, cell))}
-    seconds = _estimates(data, [cell for cell in cells if cell not in results])
+def run_grid(
+    data: Dataset, experiments: list[Experiment], jobs: int | None = None, scheduler: str | None = None
+) -> list[Result]:
+    results = {experiment: result for experiment in experiments if (result := _stored(data, experiment))}
+    seconds = _estimates(data, [experiment for experiment in experiments if experiment not in results])
     with ExitStack() as stack:
         jobs = jobs or cores()
         if scheduler and seconds:
             jobs = _join_cluster(stack, scheduler, data)
         minutes = max(sum(seconds.values()) / jobs, max(seconds.values(), default=0)) / 60
-        say(
-            f"{len(cells)} cells, {len(results)} done before. The rest may take {minutes:.1f} minutes, {jobs} at a time"
+        log(
+            f"{len(experiments)} cells, {len(results)} done before. "
+            f"The rest may take {minutes:.1f} minutes, {jobs} at a time"
         )
         parallel = joblib.Parallel(-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
         longest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
         for result in track(
-            parallel(joblib.delayed(run_cell)(data, cell) for cell in longest_first), "Cells", len(seconds)
+            parallel(joblib.delayed(run_experiment)(data, experiment) for experiment in longest_first),
+            "Cells",
+            len(seconds),
         ):
-            write_whole(_path(data, result.cell), msgspec.json.encode(result))
-            results[result.cell] = result
+            write_atomic(_path(data, result.experiment), msgspec.json.encode(result))
+            results[result.experiment] = result
             if not CONSOLE.is_terminal:
-                say(f"{len(results)} of {len(cells)} done")
-    return [results[cell] for cell in cells]
+                log(f"{len(results)} of {len(experiments)} done")
+    return [results[experiment] for experiment in experiments]
 
 
 def _join_cluster(stack: ExitStack, scheduler: str, data: Dataset) -> int:
@@ -104,23 +113,27 @@ def _join_cluster(stack: ExitStack, scheduler: str, data: Dataset) -> int:
     return len(client.nthreads())
 
 
-def _estimates(data: Dataset, cells: list[Cell]) -> dict[Cell, float]:
-    counts = {window: len(cut(data, data.spans(), window)) for window in {cell.window for cell in cells}}
+def _estimates(data: Dataset, experiments: list[Experiment]) -> dict[Experiment, float]:
+    counts = {
+        window: len(make_windows(data, data.spans(), window))
+        for window in {experiment.window for experiment in experiments}
+    }
     seconds = {}
-    for cell in cells:
-        windows = 0.7 * counts[cell.window] / (len(data.device_names) if cell.regime == "single" else 1)
-        each_ms = EPOCH_MS[cell.model] * cell.epochs if cell.model in EPOCH_MS else FIT_MS
-        seconds[cell] = (
-            1.5 + min(windows, cell.most_windows or MOST_WINDOWS) * each_ms / 1e3 * (cell.window / 7500) ** 0.5
+    for experiment in experiments:
+        windows = 0.7 * counts[experiment.window] / (len(data.device_names) if experiment.regime == "single" else 1)
+        each_ms = EPOCH_MS[experiment.model] * experiment.epochs if experiment.model in EPOCH_MS else FIT_MS
+        seconds[experiment] = (
+            1.5
+            + min(windows, experiment.max_windows or MAX_WINDOWS) * each_ms / 1e3 * (experiment.window / 7500) ** 0.5
         )
     return seconds
 
 
-def _path(data: Dataset, cell: Cell) -> Path:
-    return CELLS / f"{hashlib.sha256(msgspec.json.encode([REVISION, data.digest, cell])).hexdigest()[:24]}.json"
+def _path(data: Dataset, experiment: Experiment) -> Path:
+    return CELLS / f"{hashlib.sha256(msgspec.json.encode([REVISION, data.digest, experiment])).hexdigest()[:24]}.json"
 
 
-def _stored(data: Dataset, cell: Cell) -> Result | None:
+def _stored(data: Dataset, experiment: Experiment) -> Result | None:
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode(_path(data, cell).read_bytes(), type=Result)
+        return msgspec.json.decode(_path(data, experiment).read_bytes(), type=Result)
     return None

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
-from train.data.dataset import Dataset, Span, Windows, cut
-from train.data.splits import Split, deal, split, split_spans
+from train.data.dataset import Dataset, Span, Windows, make_windows
+from train.data.splits import Split, partition, split, split_spans
 
 REGIMES = {
     "single": "Single device",
@@ -31,13 +31,13 @@ def arrange(data: Dataset, regime: str, device: str | None, window: int) -> Spli
             Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings) if not data.devices[index]
         ]
         normal = [span for span in parts.test.spans if data.runs(span)[0][0] not in data.hostile]
-        return parts._replace(test=cut(data, normal + unseen, window))
+        return parts._replace(test=make_windows(data, normal + unseen, window))
     if regime == "lodo":
         own = [span for span in data.spans() if data.devices[span.recording] == (device,)]
         train, validation, rest = split_spans(data, [span for span in data.spans() if span not in own], window)
         shared = [span for span in rest if device in data.devices[span.recording]]
         train += [span for span in rest if span not in shared]
-        return Split(*(cut(data, spans, window) for spans in (train, validation, own + shared)))
+        return Split(*(make_windows(data, spans, window) for spans in (train, validation, own + shared)))
     return parts
 
 
@@ -45,10 +45,12 @@ def fold_of(parts: Split, fold: int, folds: int) -> Split:
     """One turn of cross-validation inside the training part. The test part is not touched."""
     data, window = parts.train.data, parts.train.length
     by_time = replace(data, split="by time") if data.split == "last fifth" else data
-    dealt = deal(by_time, parts.train.spans, [1 / folds] * folds, window)
+    dealt = partition(by_time, parts.train.spans, [1 / folds] * folds, window)
     held_out = dealt.pop(fold)
     return Split(
-        cut(data, [span for part in dealt for span in part], window), parts.validation, cut(data, held_out, window)
+        make_windows(data, [span for part in dealt for span in part], window),
+        parts.validation,
+        make_windows(data, held_out, window),
     )
 
 
@@ -56,7 +58,7 @@ def arrange_as_published(data: Dataset, regime: str, device: str | None, window:
     """Each device's whole set, shared windows repeated, shuffled and split by window."""
 
     def sets_of(names: list[str]) -> Windows:
-        return cut(
+        return make_windows(
             data, [span for name in names for span in data.spans() if name in data.devices[span.recording]], window
         )
 
@@ -65,21 +67,21 @@ def arrange_as_published(data: Dataset, regime: str, device: str | None, window:
     if regime == "lodo":
         return Split(*_shuffled(pool, 0.15), sets_of([device or ""]))
     train, rest = _shuffled(pool, 0.2 if classical else 0.3)
-    return Split(train, train.at_most(len(rest)), rest) if classical else Split(train, *_shuffled(rest, 0.5))
+    return Split(train, train.subsample(len(rest)), rest) if classical else Split(train, *_shuffled(rest, 0.5))
 
 
 def fold_as_published(parts: Split, fold: int, folds: int) -> Split:
     turns = StratifiedKFold(folds, shuffle=True, random_state=0).split(parts.train.starts, parts.train.labels)
     kept, held_out = list(turns)[fold]
-    return Split(_alone(parts.train[kept]), parts.validation, _alone(parts.train[held_out]))
+    return Split(_one_span_each(parts.train[kept]), parts.validation, _one_span_each(parts.train[held_out]))
 
 
 def _shuffled(windows: Windows, share: float) -> tuple[Windows, Windows]:
     rows = train_test_split(np.arange(len(windows)), test_size=share, stratify=windows.labels, random_state=0)
-    return _alone(windows[np.sort(rows[0])]), _alone(windows[np.sort(rows[1])])
+    return _one_span_each(windows[np.sort(rows[0])]), _one_span_each(windows[np.sort(rows[1])])
 
 
-def _alone(windows: Windows) -> Windows:
+def _one_span_each(windows: Windows) -> Windows:
     """Each window as a span of its own, so that cutting them again cannot reach any others."""
     places = zip(windows.recordings.tolist(), windows.starts.tolist(), strict=True)
     return replace(windows, spans=tuple(Span(index, start, start + windows.length) for index, start in places))

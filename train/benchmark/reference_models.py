@@ -7,8 +7,8 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 from firmware_bridge.recording import Floats
 from runtime.profiling.timing import Predict
-from train.data.dataset import Windows, cut
-from train.data.splits import Split, joined
+from train.data.dataset import Windows, make_windows
+from train.data.splits import Split, merge_adjacent
 from train.features.paper import NAMES, paper_features
 from train.onnx_builder import graph_function
 
@@ -17,7 +17,7 @@ def powerids_rf(parts: Split, seed: int) -> Predict:
     """The PowerIDS authors' forest. It holds nothing back for validation, and reads only the labelled samples."""
     data, length = parts.train.data, parts.train.tail
     train, features = (
-        cut(data, joined([*parts.train.spans, *parts.validation.spans]), length),
+        make_windows(data, merge_adjacent([*parts.train.spans, *parts.validation.spans]), length),
         _features(parts.train, length, 5),
     )
     forest = RandomForestClassifier(100, class_weight="balanced", random_state=seed).fit(
@@ -44,7 +44,7 @@ def _features(windows: Windows, length: int, count: int) -> Predict:
     return lambda samples: function(np.ascontiguousarray(samples[:, -length:]))
 
 
-YARDSTICKS: dict[str, Callable[[Split, int], Predict]] = {
+REFERENCE_MODELS: dict[str, Callable[[Split, int], Predict]] = {
     "powerids_rf": powerids_rf,
     "isolation_forest": isolation_forest,
 }

@@ -7,20 +7,20 @@ from runtime.profiling.timing import Predict
 from train.data.dataset import Windows
 
 WINDOWS = 20_000
-MOST_OVERLAP = 40  # windows for each one that is wholly new; more add only time
+MAX_OVERLAP = 40  # windows for each one that is wholly new; more add only time
 DRIFTED_SHARE = 0.25
 GAIN = 0.02
 OFFSET = 0.5  # of the typical deviation within a window
 
 
-def overlapped(windows: Windows) -> Windows:
+def dense_windows(windows: Windows) -> Windows:
     apart = sum(span.stop - span.start for span in windows.spans) // windows.length
-    return windows.overlapping(min(WINDOWS, MOST_OVERLAP * max(apart, 1)))
+    return windows.overlapping(min(WINDOWS, MAX_OVERLAP * max(apart, 1)))
 
 
-def drifting(function: Predict, like: Windows, seed: int) -> Predict:
+def with_sensor_drift(function: Predict, like: Windows, seed: int) -> Predict:
     """`function`, with a share of its windows first scaled and shifted at random."""
-    random, offset = np.random.default_rng(seed), OFFSET * float(np.median(like.at_most(256).samples().std(axis=1)))
+    random, offset = np.random.default_rng(seed), OFFSET * float(np.median(like.subsample(256).samples().std(axis=1)))
 
     def on_drifted(windows: Floats) -> Floats:
         drifted = random.random((len(windows), 1)) < DRIFTED_SHARE

@@ -138,7 +138,7 @@ class Windows:
     def map(self, function: Predict) -> Floats:
         return np.concatenate([function(chunk) for chunk in self.chunks()])
 
-    def at_most(self, count: int) -> "Windows":
+    def subsample(self, count: int) -> "Windows":
         """An even spread of these windows."""
         return self if len(self) <= count else self[np.linspace(0, len(self) - 1, count).astype(int)]
 
@@ -146,10 +146,10 @@ class Windows:
         """The same spans cut closer together, into `count` windows if they hold that many."""
         room = sum(max(span.stop - span.start - self.length, 0) for span in self.spans)
         hop = min(max(room // count, 1), self.length)
-        return cut(self.data, self.spans, self.length, hop).at_most(count)
+        return make_windows(self.data, self.spans, self.length, hop).subsample(count)
 
 
-def cut(data: Dataset, spans: Iterable[Span], length: int, hop: int | None = None) -> Windows:
+def make_windows(data: Dataset, spans: Iterable[Span], length: int, hop: int | None = None) -> Windows:
     """Every window of `spans` that holds no gap and only finite values."""
     spans = tuple(spans)
     rows = [np.empty((3, 0), np.int64)]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.errors import UserError
-from train.data.dataset import Dataset, Span, Windows, cut
+from train.data.dataset import Dataset, Span, Windows, make_windows
 
 SHARES = (0.7, 0.15, 0.15)
 ENOUGH_RECORDINGS = 5  # a class with fewer, or with a third of its time in one, is split by time
-WINDOWS_A_ROUND, MOST_ROUNDS = 40, 20
-SHORTEST_WINDOW, LONGEST_WINDOW = 16, 65_536
+WINDOWS_PER_BLOCK, MAX_BLOCKS = 40, 20
+MIN_WINDOW, MAX_WINDOW = 16, 65_536
 
 
 class Split(NamedTuple):
@@ -24,14 +24,14 @@ class Split(NamedTuple):
 
 def split(data: Dataset, length: int) -> Split:
     """The same for every seed and model, so that no run ever trains on another's test data."""
-    if not SHORTEST_WINDOW <= length <= LONGEST_WINDOW:
-        raise UserError(f"a window of {length} samples is out of range; use {SHORTEST_WINDOW} to {LONGEST_WINDOW}")
-    return Split(*(cut(data, spans, length) for spans in split_spans(data, data.spans(), length)))
+    if not MIN_WINDOW <= length <= MAX_WINDOW:
+        raise UserError(f"a window of {length} samples is out of range; use {MIN_WINDOW} to {MAX_WINDOW}")
+    return Split(*(make_windows(data, spans, length) for spans in split_spans(data, data.spans(), length)))
 
 
 def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[Span]]:
     if data.split != "last fifth":
-        return deal(data, spans, SHARES, length)
+        return partition(data, spans, SHARES, length)
     # Labelled tails start where the set's authors cut. History reaches back, so the part before stops short of it.
     history = length - min(data.tail or length, length)
     parts: list[list[Span]] = [[], [], []]
@@ -43,7 +43,7 @@ def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[
     return parts
 
 
-def deal(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int) -> list[list[Span]]:
+def partition(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int) -> list[list[Span]]:
     """Share out each class: in whole recordings where it has enough, and otherwise by time, `gap` samples apart."""
     by_labels = defaultdict(list)
     for span in spans:
@@ -58,12 +58,12 @@ def deal(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int
             dealt = [
                 pair
                 for span in group
-                for each in _rounds(data, span, gap)
+                for each in _time_blocks(data, span, gap)
                 for pair in _deal_time(data, each, shares, gap)
             ]
         for part, span in dealt:
             parts[part].append(span)
-    return [joined(part) for part in parts]
+    return [merge_adjacent(part) for part in parts]
 
 
 def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
@@ -77,9 +77,9 @@ def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) 
     return [(part, span) for (_, part), span in zip(turns, by_device, strict=True)]
 
 
-def _rounds(data: Dataset, span: Span, gap: int) -> list[Span]:
+def _time_blocks(data: Dataset, span: Span, gap: int) -> list[Span]:
     """Normal behaviour alone is split in several rounds, so that what a device does only late on is learnt too."""
-    count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_A_ROUND * gap), 1), MOST_ROUNDS)
+    count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_PER_BLOCK * gap), 1), MAX_BLOCKS)
     edges = np.linspace(span.start, span.stop + gap, count + 1).astype(int).tolist()
     return [Span(span.recording, start, stop - gap) for start, stop in pairwise(edges)]
 
@@ -102,10 +102,10 @@ def _deal_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> 
     return dealt
 
 
-def joined(spans: list[Span]) -> list[Span]:
-    joined: list[Span] = []
+def merge_adjacent(spans: list[Span]) -> list[Span]:
+    merge_adjacent: list[Span] = []
     for span in sorted(spans):
-        if joined and (joined[-1].recording, joined[-1].stop) == (span.recording, span.start):
-            span = span._replace(start=joined.pop().start)
-        joined.append(span)
-    return joined
+        if merge_adjacent and (merge_adjacent[-1].recording, merge_adjacent[-1].stop) == (span.recording, span.start):
+            span = span._replace(start=merge_adjacent.pop().start)
+        merge_adjacent.append(span)
+    return merge_adjacent

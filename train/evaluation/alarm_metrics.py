@@ -19,7 +19,7 @@ from train.data.dataset import Dataset, Span, Windows
 class _Engine(NamedTuple):
     run: Predict
     description: str = "the fitted model"
-    largest_batch: int = 1
+    max_batch: int = 1
 
 
 def alarm_figures(card: Card, predict: Predict, windows: Windows) -> dict[str, float]:
@@ -59,8 +59,8 @@ def _alarms(model: Model, data: Dataset, span: Span) -> list[list[int]]:
     part = Recording(
         whole.name, whole.samples[span.start : span.stop], data.rate_hz, data.unit, gaps, (), data.simulated
     )
-    for tick in stream.replay(part, data.rate_hz):
-        for event in watch.feed(tick):
+    for batch in stream.replay(part, data.rate_hz):
+        for event in watch.feed(batch):
             if isinstance(event, Alarm) and event.reason != SILENT:
                 alarms.append([span.start + event.start + model.window, span.stop])
             elif isinstance(event, Clear) and event.reason != SILENT:

@@ -9,15 +9,15 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp
 
 from firmware_bridge.recording import Floats
-from runtime.card import AlarmSettings, Card, Familiar, Origin
+from runtime.card import AlarmSettings, Card, Origin, TrainingRange
 from runtime.profiling.timing import Predict
-from runtime.watch.cusum import Evidence, log_odds
-from runtime.watch.explain import traits
-from runtime.watch.input_range import level_and_spread
+from runtime.watch.cusum import Cusum, log_odds
+from runtime.watch.explain import summary_statistics
+from runtime.watch.input_range import level_and_std
 from train.data.dataset import Windows
 from train.data.splits import Split
 
-FALSE_ALARMS_A_DAY = 1.0
+FALSE_ALARMS_PER_DAY = 1.0
 CLIP = 7.0  # log-odds; no window is trusted beyond 1 in 1000
 DAY_S = 86_400
 
@@ -39,7 +39,7 @@ def describe(model: str, train: Windows, seed: int) -> Card:
     )
 
 
-def appraise(card: Card, predict: Predict, split: Split, budget: float = FALSE_ALARMS_A_DAY) -> Card:
+def appraise(card: Card, predict: Predict, split: Split, budget: float = FALSE_ALARMS_PER_DAY) -> Card:
     """Add alarm settings, from validation data, and the accuracy on both held-out parts."""
     held_out = {"validation": split.validation, "test": split.test}
     answers = {name: windows.map(predict) for name, windows in held_out.items() if len(windows)}
@@ -76,7 +76,7 @@ def alarm_settings(normal: Windows, hostile: NDArray, budget: float) -> AlarmSet
     settings = AlarmSettings(math.inf, CLIP, allowance, budget, 0.0)
     share, peak = min((normal.data.hop or normal.tail) / normal.tail, 1), 0.0
     for recording in np.unique(normal.recordings):
-        running = Evidence(settings, share)
+        running = Cusum(settings, share)
         for value in hostile[normal.recordings == recording].tolist():
             running.add_verdict(value)
             peak = max(peak, running.total)
@@ -84,20 +84,20 @@ def alarm_settings(normal: Windows, hostile: NDArray, budget: float) -> AlarmSet
     return replace(settings, threshold=threshold, normal_seconds=len(normal) * share * normal.tail / rate_hz)
 
 
-def _familiar(train: Windows) -> Familiar:
-    levels, spreads = np.array([level_and_spread(window) for chunk in train.chunks() for window in chunk]).T
+def _familiar(train: Windows) -> TrainingRange:
+    levels, spreads = np.array([level_and_std(window) for chunk in train.chunks() for window in chunk]).T
     longest_flat = 0
     if not spreads.min():
         for recording, start, stop in train.spans:
             changes = np.flatnonzero(np.diff(train.data.recordings[recording].samples[start:stop]))
             longest_flat = max(longest_flat, int(np.diff([-1, *changes, stop - start - 1]).max()))
     level, spread = ((float(values.min()), float(values.max())) for values in (levels, spreads))
-    return Familiar(level, spread, longest_flat)
+    return TrainingRange(level, spread, longest_flat)
 
 
 def _normal(windows: Windows) -> dict[str, tuple[float, float, float]]:
     normal = {}
-    for name, values in traits(windows.at_most(500).samples(), windows.data.rate_hz).items():
+    for name, values in summary_statistics(windows.subsample(500).samples(), windows.data.rate_hz).items():
         low, typical, high = (float(f"{value:.5g}") for value in np.percentile(values, [1, 50, 99]))
         normal[name] = (low, typical, high)
     return normal

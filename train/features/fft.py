@@ -11,7 +11,7 @@ from scipy.fft import next_fast_len
 from train.onnx_builder import Graph, Value
 
 DIRECT_UP_TO = 160  # samples; one product is quickest
-LARGEST_FACTOR = 160
+MAX_FACTOR = 160
 TABLES = "Fourier tables"
 
 
@@ -21,7 +21,7 @@ def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
         bins = np.arange(length // 2 + 1)
         waves = _roots(np.outer(np.arange(length), bins), length)
         parts = [g.op.MatMul(x, g.table(part, TABLES)) for part in (waves.real, waves.imag)]
-    elif max(_factors(length)) <= LARGEST_FACTOR:
+    elif max(_factors(length)) <= MAX_FACTOR:
         parts, bins = _transform(g, x, length, real=True)
         bins = np.minimum(bins, length - bins)
     else:

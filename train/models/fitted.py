@@ -18,7 +18,7 @@ from train.onnx_builder import Graph, Value, graph_function
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
     card: Card
     weights: dict[str, NDArray]
     head: onnx.ModelProto | None = None

@@ -13,8 +13,8 @@ from firmware_bridge.recording import Floats
 from train.features.multiscale import scale_lengths
 from train.onnx_builder import Graph, Value, graph_function
 
-MOST_PARTS, WINDOWS_A_PART = 32, 10
-NOVEL = 0.7  # in strangeness: twice the cost of nearly every training window
+MAX_COMPONENTS, WINDOWS_PER_COMPONENT = 32, 10
+NOVELTY_MARGIN = 0.7  # in strangeness: twice the cost of nearly every training window
 TYPICAL_LOG_ODDS = -5.0  # what the median normal window scores
 
 
@@ -34,7 +34,7 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
     # The parts are rounded in proportion to the scale, so a rare burst of work must not set it.
     centre, deviation = logs.mean(axis=0), logs.std(axis=0)
     scale = np.clip(2 * iqr(logs, axis=0), deviation / 10, deviation) + 1e-4 * np.abs(logs).mean(axis=0) + 1e-30
-    parts = int(np.clip(seen // WINDOWS_A_PART, 1, MOST_PARTS))
+    parts = int(np.clip(seen // WINDOWS_PER_COMPONENT, 1, MAX_COMPONENTS))
     mixture = GaussianMixture(parts, reg_covar=np.clip((25 / seen) ** 3, 1e-5, 0.3), max_iter=30, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the threshold is set on whatever it has reached
@@ -47,20 +47,20 @@ def fit_mixture(train: Floats, held_out: Floats, seen: int, unseen: int, seed: i
         "means": np.einsum("kf,kfg->kg", mixture.means_, whitening).ravel(),
         "costs": costs - costs.min() + 1,
     }
-    strangeness = graph_function(train.shape[1], lambda g: _strangeness(g, g.samples, weights))
+    anomaly_score = graph_function(train.shape[1], lambda g: _anomaly_score(g, g.samples, weights))
     # Held-out behaviour that is wholly new must not push the threshold past every attack.
-    furthest = np.percentile(strangeness(train), 99) + NOVEL
-    typical, high = np.minimum(np.percentile(strangeness(held_out), [50, 99]), furthest)
+    furthest = np.percentile(anomaly_score(train), 99) + NOVELTY_MARGIN
+    typical, high = np.minimum(np.percentile(anomaly_score(held_out), [50, 99]), furthest)
     threshold = max(high, typical + 0.5) + 3 / np.sqrt(unseen)
     return weights | {"threshold": np.array(threshold), "steepness": np.array(TYPICAL_LOG_ODDS / (typical - threshold))}
 
 
 def mixture_probabilities(g: Graph, features: Value, weights: Mapping[str, NDArray]) -> Value:
-    excess = g.op.Sub(_strangeness(g, features, weights), g.constant(weights["threshold"]))
+    excess = g.op.Sub(_anomaly_score(g, features, weights), g.constant(weights["threshold"]))
     return g.op.Softmax(g.op.Mul(excess, g.constant([0, float(weights["steepness"])])))
 
 
-def _strangeness(g: Graph, features: Value, weights: Mapping[str, NDArray]) -> Value:
+def _anomaly_score(g: Graph, features: Value, weights: Mapping[str, NDArray]) -> Value:
     """The logarithm of the cost of the likeliest part, [batch, 1]."""
     op = g.op
     centred = op.Sub(_with_logs(g, features, weights), g.constant(weights["centre"]))

@@ -10,14 +10,14 @@ from runtime.profiling.timing import Predict
 from train.onnx_builder import Graph, Value, graph_function
 
 SLOPES = 2.0 ** np.arange(-1, 3.5, 0.5)
-LARGEST_EXPONENT = 50.0  # float32 overflows at 88
+MAX_EXPONENT = 50.0  # float32 overflows at 88
 
 
 def coupled(g: Graph, margins: Value, classes: int, slope: float) -> Value:
     """A class's weight is 1 / (1 + the sum of the odds against it). A positive margin favours the first class."""
     op, pairs = g.op, np.array(list(combinations(range(classes), 2)))
     log_odds_against = op.MatMul(margins, g.constant(slope * np.hstack([-np.eye(len(pairs)), np.eye(len(pairs))])))
-    odds = op.Exp(op.Min(log_odds_against, LARGEST_EXPONENT))
+    odds = op.Exp(op.Min(log_odds_against, MAX_EXPONENT))
     totals = op.Gemm(odds, g.constant(np.eye(classes)[pairs.T.ravel()]), g.constant(np.ones(classes)))
     return op.Softmax(op.Neg(op.Log(totals)))
 

@@ -80,9 +80,9 @@ class Layers(Graph):
         if self._ort_integers:
             # A pruned convolution would leave most lanes blank, so they work on neighbouring steps.
             together = 1 if pad else math.gcd(max(FILTER_BLOCK // len(kernel), 1), pool)
-            blanks = -len(kernel) % (FILTER_BLOCK // together)
-            channels = len(kernel) + blanks
-            arguments = self._integer_convolution(self._input("convolution", x), kernel, bias, together, blanks)
+            padding = -len(kernel) % (FILTER_BLOCK // together)
+            channels = len(kernel) + padding
+            arguments = self._integer_convolution(self._input("convolution", x), kernel, bias, together, padding)
             y = self.ort.QLinearConv(*arguments, pads=[pad, pad], strides=[together], channels_last=1)
             y = self.ort.NhwcMaxPool(op.Reshape(y, [0, -1, channels]) if together > 1 else y, **pooling)
             return op.DequantizeLinear(y, *self._unsigned("pooled")), channels
@@ -160,16 +160,16 @@ class Layers(Graph):
         return {"probabilities": probabilities}
 
     def _integer_convolution(
-        self, x: Value, kernel: NDArray, bias: NDArray, steps: int = 1, blanks: int = 0
+        self, x: Value, kernel: NDArray, bias: NDArray, steps: int = 1, padding: int = 0
     ) -> list[Value]:
         """QLinearConv's arguments, to give `steps` outputs at once. Their range starts at 0, which is the ReLU."""
         integers, scales = quantize_weights(kernel, 0)
         filters = self.constant(integers, np.int8)
-        if steps > 1 or blanks:  # as nodes, which are folded on loading, so that the file holds no padding
-            shifted = (self.op.Pad(filters, [0, 0, step, blanks, 0, steps - 1 - step]) for step in range(steps))
+        if steps > 1 or padding:  # as nodes, which are folded on loading, so that the file holds no padding
+            shifted = (self.op.Pad(filters, [0, 0, step, padding, 0, steps - 1 - step]) for step in range(steps))
             filters = self.op.Concat(*shifted, axis=0)
         bias = np.round(bias / scales / self._ranges["convolution"].unsigned()[0])
-        scales, bias = np.tile(np.pad(scales, (0, blanks), "edge"), steps), np.tile(np.pad(bias, (0, blanks)), steps)
+        scales, bias = np.tile(np.pad(scales, (0, padding), "edge"), steps), np.tile(np.pad(bias, (0, padding)), steps)
         weights = filters, self.constant(scales), self.constant(np.zeros(len(scales)), np.int8)
         return [x, *self._unsigned("convolution"), *weights, *self._unsigned("pooled"), self.constant(bias, np.int32)]
 

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 
-from firmware_bridge.protocols.base import Decoder, Encoder, Loss, Piece, Run, floats
+from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples, floats
 from firmware_bridge.recording import Floats
 
 
@@ -23,18 +23,18 @@ class MeterDecoder(Decoder):
     def watts(self, frame: bytes) -> float | None:
         """NaN for a reading that cannot be right; None where there is no reading yet."""
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         data = self._buffer + data
-        pieces: list[Piece] = []
+        pieces: list[Decoded] = []
         at = 0
         while len(frame := data[at : at + self.size]) == self.size:
             if not self.is_frame(frame):
                 at, self._junk = at + 1, self._junk + 1
                 continue
             if self.frames and self._junk > self.size // 2:  # a few stray bytes between frames are usual
-                pieces.append(Loss("a frame was damaged", round(self._junk / self.size)))
+                pieces.append(Dropout("a frame was damaged", round(self._junk / self.size)))
             if (watts := self.watts(frame)) is not None:
-                pieces.append(Run(floats([watts]), "W", self.rate_hz))
+                pieces.append(Samples(floats([watts]), "W", self.rate_hz))
             at, self._junk, self.frames = at + self.size, 0, self.frames + 1
         self._buffer = data[at:]
         return pieces

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols.base import Decoder, Encoder, Piece
+from firmware_bridge.protocols.base import Decoded, Decoder, Encoder
 from firmware_bridge.protocols.ppk2.samples import (
     CODES,
     NOMINAL_OHMS,
@@ -26,7 +26,7 @@ VIRTUAL_VOLTS = 5.0
 
 
 class Ppk2Decoder(Decoder):
-    farewell = STOP
+    stop_command = STOP
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -36,7 +36,7 @@ class Ppk2Decoder(Decoder):
         self._stopped = self._quiet_since = -math.inf
         self._asked = False
 
-    def feed(self, data: bytes) -> list[Piece]:
+    def feed(self, data: bytes) -> list[Decoded]:
         if self._words:
             return self._words.feed(data)
         self._heard = (self._heard + data)[-8192:]
@@ -73,8 +73,8 @@ class Ppk2Decoder(Decoder):
 class Ppk2Encoder(Encoder):
     """A PPK2 with ideal shunts. Power is played as the current that it takes at 5 V."""
 
-    def __init__(self, like: Recording) -> None:
-        super().__init__(like)
+    def __init__(self, stream_info: Recording) -> None:
+        super().__init__(stream_info)
         self.streaming = False
         self._pending = b""
         self._counter = 0
@@ -91,7 +91,7 @@ class Ppk2Encoder(Encoder):
     def encode(self, samples: Floats) -> bytes:
         if not self.streaming:
             return b""
-        amps = samples if self.like.unit == "A" else samples / VIRTUAL_VOLTS
+        amps = samples if self.stream_info.unit == "A" else samples / VIRTUAL_VOLTS
         ranges = np.minimum(np.searchsorted(RANGE_TOPS, amps), RANGES - 1)
         codes = np.nan_to_num(np.rint(amps * np.take(NOMINAL_OHMS, ranges) * (163840 / 1.8 / 4)), nan=CODES)
         counters = (self._counter + np.arange(len(amps))) % 64
@@ -107,5 +107,5 @@ class Ppk2Encoder(Encoder):
         for index, ohms in enumerate(NOMINAL_OHMS):
             ideal = {"R": ohms, "GS": 0, "GI": 1, "O": 0, "S": 0, "I": 0, "UG": 1}
             lines += [f"{key}{index}: {value}" for key, value in ideal.items()]
-        lines += [f"VDD: {VIRTUAL_VOLTS * 1000:.0f}", "mode: 1", f"Simulated: {self.like.simulated:d}", "END\n"]
+        lines += [f"VDD: {VIRTUAL_VOLTS * 1000:.0f}", "mode: 1", f"Simulated: {self.stream_info.simulated:d}", "END\n"]
         return "\n".join(lines).encode()

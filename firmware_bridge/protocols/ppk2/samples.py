@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols.base import Decoder, Loss, Piece, Run
+from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Samples
 from firmware_bridge.recording import Floats
 
 RATE_HZ = 100_000
@@ -81,8 +81,8 @@ class WordDecoder(Decoder):
         self._counter: int | None = None
         self._skipped: int | None = None  # bytes passed over, while the start of a word is being sought
 
-    def feed(self, data: bytes) -> list[Piece]:
-        pieces: list[Piece] = []
+    def feed(self, data: bytes) -> list[Decoded]:
+        pieces: list[Decoded] = []
         for first in range(0, len(data), SLICE):
             self._buffer += data[first : first + SLICE]
             while self._skipped is None or self._realign(pieces):
@@ -90,7 +90,7 @@ class WordDecoder(Decoder):
                     break
         return pieces
 
-    def _decode(self, pieces: list[Piece]) -> bool:
+    def _decode(self, pieces: list[Decoded]) -> bool:
         """Take the words that count up. False if one does not."""
         words = np.frombuffer(self._buffer, "<u4", len(self._buffer) // 4)
         if not len(words):
@@ -102,13 +102,13 @@ class WordDecoder(Decoder):
         if good:
             amps = self._table.take(words[:good] & 0x1FFFF)
             amps = self._filter.apply(amps, ranges[:good]) if self._filter else amps
-            pieces.append(Run(amps, "A", RATE_HZ, self._simulated))
+            pieces.append(Samples(amps, "A", RATE_HZ, self._simulated))
             self._counter = int(counters[good - 1])
         self._buffer = self._buffer[4 * good :]
         self._skipped = None if good == len(words) else 0
         return self._skipped is None
 
-    def _realign(self, pieces: list[Piece]) -> bool:
+    def _realign(self, pieces: list[Decoded]) -> bool:
         """Drop bytes up to the first from which words count up. False if more are needed."""
         assert self._skipped is not None
         span = 4 * LOCK_WORDS
@@ -121,9 +121,11 @@ class WordDecoder(Decoder):
             self._buffer, self._skipped = self._buffer[start:], self._skipped + start
             if locks.any():
                 if self._skipped or self._counter is None:
-                    pieces.append(Loss("bytes were lost or damaged"))
+                    pieces.append(Dropout("bytes were lost or damaged"))
                 else:
-                    pieces.append(Loss("the PPK2's counter skipped", (int(counters[start]) - self._counter - 1) % 64))
+                    pieces.append(
+                        Dropout("the PPK2's counter skipped", (int(counters[start]) - self._counter - 1) % 64)
+                    )
                 self._counter, self._skipped, self._filter = None, None, self._filter and RangeFilter()
                 return True
         return False

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from export.c import generate, header
-from export.options import Order
-from export.pipeline import deliver
+from export.options import ExportOptions
+from export.pipeline import export_model
 from firmware_bridge.simulation.devices import simulate
 from runtime import load
 from tests.support import ROOT, needs, small_data, small_export, small_run
@@ -19,16 +19,16 @@ WATTS_A_STEP = np.float32(5 * 2.5e-6 / 0.1)  # of the emulated INA226
 @needs("gcc")
 @pytest.mark.parametrize(("model", "precision"), [*((model, "int8") for model in MODELS), ("cnn", "float32")])
 def test_c_gives_the_files_probabilities(tmp_path, model, precision):
-    built = small_export(model, precision, "c", window=3000)
-    files, _ = generate(built, tmp_path / "model.onnx")
+    exported = small_export(model, precision, "c", window=3000)
+    files, _ = generate(exported, tmp_path / "model.onnx")
     for path, content in files.items():
         path.write_bytes(content)
     assert b"malloc" not in files[tmp_path / "model.c"]
     subprocess.run(
         ["gcc", "-std=c99", "-O2", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"], cwd=tmp_path, check=True
     )
-    samples = small_run(model, 3000)[1].test.at_most(20).samples()
-    expected = built.model.predict(samples)
+    samples = small_run(model, 3000)[1].test.subsample(20).samples()
+    expected = exported.model.predict(samples)
     answers, library = np.empty_like(expected), ctypes.CDLL(tmp_path / "model.so")
     for window, answer in zip(samples, answers, strict=True):
         library.powerrt_predict(window.ctypes, answer.ctypes)
@@ -51,7 +51,7 @@ def test_labels_stay_text_in_the_header(tmp_path):
 def test_the_example_detects_on_an_emulated_cortex_m4(folder, model):
     """The linker script allows 256 kB of flash and 96 kB of RAM. Run with -s to see the figures."""
     split = prepare(model, small_data(), 7500)
-    path = deliver(fit(model, split.train, split.validation, 42), split, Order("c", "int8", max_loss=5))
+    path = export_model(fit(model, split.train, split.validation, 42), split, ExportOptions("c", "int8", max_loss=5))
     firmware, board = ROOT / "firmware_bridge/firmware", ROOT / "tests/export/c/cortex_m4"
     sources = [
         board / "board.c",

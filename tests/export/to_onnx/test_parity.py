@@ -14,16 +14,16 @@ from train.models.fit import MODELS, PAPER_MODELS
 NETWORKS = PAPER_MODELS[2:]
 
 
-def assert_parity(fitted, split, built):
+def assert_parity(fitted, split, exported):
     windows = split.test.overlapping(64)
     samples, expected = windows.samples(), fitted.predict(windows)
-    alone = np.concatenate([built.model.predict(window[None]) for window in samples])
+    alone = np.concatenate([exported.model.predict(window[None]) for window in samples])
     for batch in (5, 64):
-        answers = np.concatenate([built.model.predict(samples[row : row + batch]) for row in range(0, 64, batch)])
+        answers = np.concatenate([exported.model.predict(samples[row : row + batch]) for row in range(0, 64, batch)])
         assert np.mean(np.abs(answers - alone).max(axis=1) < 1e-4) >= 0.98
     assert alone.min() >= 0 and alone.max() <= 1 and alone.sum(axis=1) == pytest.approx(1, abs=1e-3)
     errors = np.abs(alone - expected).max(axis=1)
-    if built.model.card.precision == "float32":
+    if exported.model.card.precision == "float32":
         assert np.mean(errors < 1e-4) >= (0.98 if fitted.head else 1)  # a feature can land on a tree's threshold
     elif fitted.head and fitted.is_network:  # this forest is grown anew, and differs as two forests do
         assert errors.mean() < 1.5 / np.sqrt(fitted.weights["forest"][0])
@@ -50,9 +50,9 @@ def test_other_numbers_of_classes(model, classes, target):
 )
 @pytest.mark.parametrize("model", MODELS)
 def test_other_targets_match_and_use_standard_operators(model, target, precision):
-    built = small_export(model, precision, target)
-    assert_parity(*small_run(model), built)
-    graph = onnx.load_from_string(built.content)
+    exported = small_export(model, precision, target)
+    assert_parity(*small_run(model), exported)
+    graph = onnx.load_from_string(exported.content)
     onnx.checker.check_model(graph, full_check=True)
     assert {node.domain for node in graph.graph.node} <= ({"", "ai.onnx.ml"} if target == "c" else {""})
 
@@ -64,10 +64,10 @@ def test_smaller_versions_are_smaller_and_export_alike(model):
     for make in (makers[1], makers[2], makers[-2]):
         smaller = make()
         assert_parity(smaller, split, build(smaller, split))
-        built = build(smaller, split, precision="int8")
-        assert_parity(smaller, split, built)
-        assert built.model.card.compression
-        assert make is makers[-2] or len(built.content) < len(small_export(model, "int8", window=3000).content)
+        exported = build(smaller, split, precision="int8")
+        assert_parity(smaller, split, exported)
+        assert exported.model.card.compression
+        assert make is makers[-2] or len(exported.content) < len(small_export(model, "int8", window=3000).content)
 
 
 @pytest.mark.parametrize("model", NETWORKS)
@@ -90,19 +90,19 @@ def test_a_float_file_centres_a_quiet_signal_on_a_high_level():
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_a_windows_answer_ignores_wild_neighbours(model):
-    built, samples = small_export(model, "int8"), small_run(model)[1].test[:8].samples()
-    calm = built.model.predict(samples)
+    exported, samples = small_export(model, "int8"), small_run(model)[1].test[:8].samples()
+    calm = exported.model.predict(samples)
     samples[1, ::500], samples[2] = 900, 0
-    assert built.model.predict(samples)[[0, 3, 7]] == pytest.approx(calm[[0, 3, 7]], abs=1e-5)
+    assert exported.model.predict(samples)[[0, 3, 7]] == pytest.approx(calm[[0, 3, 7]], abs=1e-5)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_plain_onnx_runtime_gives_the_same_answer_even_on_flat_windows(model):
-    built = small_export(model, "int8")
+    exported = small_export(model, "int8")
     samples = np.concatenate([small_run(model)[1].test[:3].samples(), np.full((1, 7500), 2.3, np.float32)])
-    session = ort.InferenceSession(built.content)
+    session = ort.InferenceSession(exported.content)
     assert [each.shape for each in (*session.get_inputs(), session.get_outputs()[0])] == [
         ["batch", 7500],
-        ["batch", len(built.model.classes)],
+        ["batch", len(exported.model.classes)],
     ]
-    assert session.run(None, {"samples": samples})[0] == pytest.approx(built.model.predict(samples), abs=0.02)
+    assert session.run(None, {"samples": samples})[0] == pytest.approx(exported.model.predict(samples), abs=0.02)

@@ -15,13 +15,13 @@ from export.to_onnx.svm import read_nodes
 from export.to_onnx.trees import read_trees, tree_probabilities
 from tests.support import small_run
 from train.models import trees
-from train.models.networks.modules import rebuild
+from train.models.networks.modules import from_state_dict
 from train.onnx_builder import as_function
 
 
 def network(model):
     weights = small_run(model)[0].weights
-    return weights, rebuild(weights, 7500).double().requires_grad_(False)
+    return weights, from_state_dict(weights, 7500).double().requires_grad_(False)
 
 
 def random(*shape):

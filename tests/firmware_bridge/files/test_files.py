@@ -232,8 +232,8 @@ def block(source="a", rate_hz=10):
 
 
 def test_record_keeps_the_label_and_gaps_and_stops_on_time(tmp_path):
-    ticks = [[Gap("a", "")], [block(), Gap("a", "")], [], *[[block(), block("b")]] * 9]
-    paths = record(iter(ticks), "a/b c", tmp_path, 1.0, sources=2)
+    batches = [[Gap("a", "")], [block(), Gap("a", "")], [], *[[block(), block("b")]] * 9]
+    paths = record(iter(batches), "a/b c", tmp_path, 1.0, sources=2)
     first, second = map(read_recording, paths)
     assert {path.parent for path in paths} == {tmp_path / "a_b_c"}
     assert (len(first.samples), len(second.samples), first.gaps, first.labels) == (10, 10, (4,), ((0, "a/b c"),))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.ports.backlog import MAX_TICKS, Backlog
-from firmware_bridge.ports.rate_tracker import Pacer
-from firmware_bridge.protocols.base import Run
+from firmware_bridge.ports.backlog import MAX_BATCHES, Backlog
+from firmware_bridge.ports.rate_tracker import RateTracker
+from firmware_bridge.protocols.base import Samples
 from firmware_bridge.stream import Block, Gap
 from tests.firmware_bridge.helpers import before_first_gap, losses, samples
 
@@ -16,12 +16,12 @@ def run(arrivals, seconds, stated=None):
 
     As with bare numbers, the first comes out only with the second.
     """
-    pacer, timed, taken = Pacer("plug", stated, 0, 5), [], 0
+    rate_tracker, timed, taken = RateTracker("plug", stated, 0, 5), [], 0
     for now in np.arange(0.25, seconds, 0.25):
         count = np.searchsorted(arrivals, now)
-        pieces = [Run(np.arange(taken, count, dtype=np.float32), None)] if count > max(taken, 1) else []
+        pieces = [Samples(np.arange(taken, count, dtype=np.float32), None)] if count > max(taken, 1) else []
         arrived = np.ceil(arrivals[count - 1] / 0.02) * 0.02 if count else 0
-        timed += [(now, item) for item in pacer.step(pieces, arrived, now)]
+        timed += [(now, item) for item in rate_tracker.step(pieces, arrived, now)]
         taken = count if pieces else taken
     return timed
 
@@ -81,12 +81,12 @@ def test_a_stall_is_one_gap_and_the_stream_comes_back():
 
 @pytest.mark.parametrize(("buffered", "gaps"), [(100, 1), (5000, 0)])
 def test_a_suspended_reader_joins_no_samples_across_an_overflow(buffered, gaps):
-    pacer = Pacer("plug", 1000, 0, 5)
+    rate_tracker = RateTracker("plug", 1000, 0, 5)
     steps = [(0.25, 0, 250), (0.5, 250, 500), (5.5, 500, 500 + buffered), (5.75, 5500, 5750), (6, 5750, 6000)]
     found = [
         item
         for now, first, stop in steps
-        for item in pacer.step([Run(np.arange(first, stop, dtype=np.float32), None)], now, now)
+        for item in rate_tracker.step([Samples(np.arange(first, stop, dtype=np.float32), None)], now, now)
     ]
     assert len(losses(found)) == gaps == (np.diff(samples(found)) != 1).sum()
     assert (np.diff(samples(found[-1:])) == 1).all() and (np.diff(before_first_gap(found)) == 1).all()
@@ -98,15 +98,15 @@ def test_a_burst_with_no_rate_says_what_to_state():
 
 
 def test_samples_just_before_an_announcement_are_of_its_kind():
-    pacer, ones = Pacer("plug", 5000, 0, 5), np.ones(5, np.float32)
-    assert pacer.step([Run(ones, None)], 0.24, 0.25) == []
-    blocks = pacer.step([Run(ones, "W", 5000, True)], 0.5, 0.5)
+    rate_tracker, ones = RateTracker("plug", 5000, 0, 5), np.ones(5, np.float32)
+    assert rate_tracker.step([Samples(ones, None)], 0.24, 0.25) == []
+    blocks = rate_tracker.step([Samples(ones, "W", 5000, True)], 0.5, 0.5)
     assert blocks and all(block.simulated for block in blocks)
 
 
 def test_a_stated_rate_may_not_contradict_an_announced_one():
     with pytest.raises(UserError, match="sends 5000 Hz, but --rate says 100"):
-        Pacer("plug", 100, 0, 5).step([Run(np.ones(5, np.float32), "W", 5000)], 0, 0)
+        RateTracker("plug", 100, 0, 5).step([Samples(np.ones(5, np.float32), "W", 5000)], 0, 0)
 
 
 def test_what_a_slow_consumer_misses_is_counted():
@@ -114,8 +114,8 @@ def test_what_a_slow_consumer_misses_is_counted():
     for _ in range(1000):
         backlog.put([block])
     backlog.put([Gap("plug", "no data", down=True)])
-    assert backlog.ticks.qsize() == MAX_TICKS
-    kept = [item for _ in range(MAX_TICKS) for item in backlog.ticks.get()]
+    assert backlog.batches.qsize() == MAX_BATCHES
+    kept = [item for _ in range(MAX_BATCHES) for item in backlog.batches.get()]
     backlog.put([])
-    dropped, down = backlog.ticks.get_nowait()
+    dropped, down = backlog.batches.get_nowait()
     assert len(samples(kept)) + dropped.lost == 10_000 and down.down

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols.base import Loss
+from firmware_bridge.protocols.base import Dropout
 from firmware_bridge.protocols.lines import LinesDecoder, LinesEncoder
 from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
@@ -121,7 +121,7 @@ def test_a_clock_column_gives_the_rate_and_may_wrap(signed):
 
 def test_a_clock_column_shows_skips_and_restarts():
     pieces = clocked([*range(9000, 15000, 200), *range(16000, 17000, 200), *range(0, 1000, 200)])
-    assert losses(pieces) == [Loss("the monitor's clock skipped", 5), Loss("the monitor restarted")]
+    assert losses(pieces) == [Dropout("the monitor's clock skipped", 5), Dropout("the monitor restarted")]
 
 
 def test_uneven_samples_are_put_on_the_monitors_own_grid():

@@ -7,8 +7,8 @@ import pytest
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.protocols import PROTOCOLS
-from firmware_bridge.protocols.autodetect import Listener
-from firmware_bridge.protocols.base import Loss
+from firmware_bridge.protocols.autodetect import AutodetectDecoder
+from firmware_bridge.protocols.base import Dropout
 from firmware_bridge.protocols.framed import FramedDecoder, FramedEncoder
 from firmware_bridge.protocols.mains.meter import PolledEncoder
 from firmware_bridge.recording import Recording
@@ -100,7 +100,7 @@ def test_checked_protocols_report_a_flipped_bit_and_pass_nothing_wrong(kind):
 @pytest.mark.parametrize("junk", ["noise", "endless line"])
 def test_memory_is_bounded_on_junk(kind, junk):
     random = np.random.default_rng(1)
-    decoder = Listener(Settings()) if kind == "listener" else stream(kind, random)[0]()
+    decoder = AutodetectDecoder(Settings()) if kind == "listener" else stream(kind, random)[0]()
     before = len(pickle.dumps(decoder))
     for _ in range(12):
         pieces = decoder.feed(random.bytes(5000) if junk == "noise" else b"7" * 5000)
@@ -113,7 +113,7 @@ def test_listening_recognises_the_monitor_from_any_byte_on(kind):
     for seed in range(5):
         random = np.random.default_rng(seed)
         make, _, data = stream(kind, random)
-        listener = Listener(Settings(), midstream=True)
+        listener = AutodetectDecoder(Settings(), midstream=True)
         heard = samples(decode(listener, data[random.integers(100) :], random.integers(len(data), size=200)))
         assert listener.protocol == ("lines" if kind in TEXTS else kind)
         assert len(heard) >= COUNT - 30 and np.array_equal(heard, samples(make().feed(data))[-len(heard) :])
@@ -122,11 +122,11 @@ def test_listening_recognises_the_monitor_from_any_byte_on(kind):
 
 def test_framed_counter_wraps_and_tells_loss_from_restart():
     ones = np.ones(100, np.float32)
-    like = Recording("", ones, 5000, "W")
-    encoder = FramedEncoder(like, counter=2**32 - 150)
+    stream_info = Recording("", ones, 5000, "W")
+    encoder = FramedEncoder(stream_info, counter=2**32 - 150)
     data = encoder.encode(ones) + encoder.encode(ones) + encoder.skip(33) + encoder.encode(ones)
-    pieces = FramedDecoder().feed(data + FramedEncoder(like).encode(ones))
-    assert losses(pieces) == [Loss("frames were lost", 33), Loss("the monitor restarted")]
+    pieces = FramedDecoder().feed(data + FramedEncoder(stream_info).encode(ones))
+    assert losses(pieces) == [Dropout("frames were lost", 33), Dropout("the monitor restarted")]
 
 
 def test_a_newer_framed_version_is_named(monkeypatch):

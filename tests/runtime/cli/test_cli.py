@@ -17,7 +17,7 @@ import onnx
 import pytest
 
 from firmware_bridge.files import write_recording
-from firmware_bridge.simulation.devices import perform, simulate
+from firmware_bridge.simulation.devices import simulate, simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from runtime.model import DEMO
 from tests.support import POWERRT, events, needs, refusal, run
@@ -84,7 +84,7 @@ def test_a_slow_plug_is_timed_and_shown_the_way_to_a_model(rate_hz):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_with_the_summary(stop, folder):
-    with VirtualPlug(perform("camera", [("idle", np.inf)], 0), speed=10) as plug:
+    with VirtualPlug(simulate_script("camera", [("idle", np.inf)], 0), speed=10) as plug:
         process = subprocess.Popen(
             [*POWERRT, "--port", plug.path, "--model", DEMO, "--json"], stdout=subprocess.PIPE, text=True
         )
@@ -95,7 +95,7 @@ def test_a_signal_ends_with_the_summary(stop, folder):
 
 
 def test_two_plugs_one_of_which_is_missing(folder):
-    with VirtualPlug(perform("camera", [("idle", np.inf)], 0), "framed", speed=10) as plug:
+    with VirtualPlug(simulate_script("camera", [("idle", np.inf)], 0), "framed", speed=10) as plug:
         found = events(
             run("powerrt", "--port", plug.path, "--port", "absent", "--model", DEMO, "--json", "--count", "3").stdout
         )
@@ -177,7 +177,7 @@ def test_a_denied_port_gets_one_line():
 
 def test_the_live_view_appears_on_a_terminal(folder):
     master, slave = pty.openpty()
-    with VirtualPlug(perform("router", [("flood", np.inf)], 0), speed=5) as plug:
+    with VirtualPlug(simulate_script("router", [("flood", np.inf)], 0), speed=5) as plug:
         command = [*POWERRT, "--port", plug.path, "--model", DEMO, "--count", "4"]
         process = subprocess.Popen(command, stdout=slave, env={**os.environ, "TERM": "xterm", "COLUMNS": "140"})
         screen = b""

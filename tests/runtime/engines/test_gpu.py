@@ -23,10 +23,10 @@ def target(request):
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_gpu_gives_the_cpus_answers(tmp_path, target, model, precision):
-    built = small_export(model, precision, target)
-    on_gpu = load(saved(built, tmp_path / "model.onnx"))
+    exported = small_export(model, precision, target)
+    on_gpu = load(saved(exported, tmp_path / "model.onnx"))
     samples = small_run(model)[1].test.overlapping(300).samples()
-    expected = built.model.predict(samples)
+    expected = exported.model.predict(samples)
     for rows in (
         slice(1),
         slice(1, 2),

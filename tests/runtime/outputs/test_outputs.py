@@ -12,7 +12,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
 
-from runtime.events import Alarm, Clear, Gap, Window
+from runtime.events import Alarm, Clear, Gap, Verdict
 from runtime.model import DEMO
 from runtime.outputs.lines import write_text
 from runtime.outputs.mqtt import PASSWORD, publish_to
@@ -20,7 +20,7 @@ from runtime.outputs.prometheus import serve_metrics
 from tests.support import POWERRT, needs
 
 NAME = 'hall/#+ "plug"\n\x1b[2J'
-VERDICT = Window(NAME, 0, "idle", {"idle": 1.0}, 50.0, True)
+VERDICT = Verdict(NAME, 0, "idle", {"idle": 1.0}, 50.0, True)
 
 
 def free_port():

@@ -34,8 +34,8 @@ def test_a_monitor_on_a_port_gives_energy_above_idle():
         time.sleep(0.01)
 
     readings = (Recording("", np.full(25, 5 if calls else 2, np.float32), 500, "W") for _ in itertools.count())
-    with VirtualPlug(readings) as plug, open_ports([plug.path], Settings()) as ticks:
-        energy = measure_energy(port_sensor(plug.path, ticks), work, np.zeros((2, 1)), 0.5)
+    with VirtualPlug(readings) as plug, open_ports([plug.path], Settings()) as batches:
+        energy = measure_energy(port_sensor(plug.path, batches), work, np.zeros((2, 1)), 0.5)
     assert energy.idle_watts == pytest.approx(2) and plug.path in energy.sensor
     assert energy.microjoules == pytest.approx(3 * np.diff(calls).mean() / 2 * 1e6, rel=0.25)
 

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firmware_bridge.files import read_recording
-from firmware_bridge.simulation.devices import perform, simulate
+from firmware_bridge.simulation.devices import simulate, simulate_script
 from firmware_bridge.stream import Block, Gap
 from runtime import Model, events, load
-from runtime.card import AlarmSettings, Familiar
+from runtime.card import AlarmSettings, TrainingRange
 from runtime.model import DEMO
 from runtime.watch import Watch
-from runtime.watch.cusum import Evidence
+from runtime.watch.cusum import Cusum
 from runtime.watch.resampling import Resampler
 from runtime.watch.windowing import default_window
 
@@ -27,7 +27,7 @@ def with_card(**changes):
 
 
 def story(*script):
-    return np.concatenate([each.samples for each in perform("router", script, seed=3)])
+    return np.concatenate([each.samples for each in simulate_script("router", script, seed=3)])
 
 
 def block(samples, source="plug", rate_hz=5000.0, unit="W", simulated=True):
@@ -40,7 +40,7 @@ def watched(*items, model=None, kind=events.Event, **options):
 
 
 def labels(found):
-    return [event.label for event in found if isinstance(event, events.Window)]
+    return [event.label for event in found if isinstance(event, events.Verdict)]
 
 
 def test_the_default_window():
@@ -55,7 +55,7 @@ def test_verdicts_do_not_depend_on_chunking(cuts, hop, rate_hz):
     samples = simulate("router", "service", 6, 0).samples
 
     def verdicts(pieces):
-        found = watched(*(block(piece, rate_hz=rate_hz) for piece in pieces), hop=hop, kind=events.Window)
+        found = watched(*(block(piece, rate_hz=rate_hz) for piece in pieces), hop=hop, kind=events.Verdict)
         return [(each.start, each.probabilities) for each in found]
 
     whole = verdicts([samples])
@@ -72,9 +72,9 @@ def test_a_window_with_a_bad_value_is_reported_not_classified(bad):
     samples = story(("service", 4.5))
     samples[9000] = bad
     assert [(type(each), each.start) for each in watched(block(samples))] == [
-        (events.Window, 0),
+        (events.Verdict, 0),
         (events.Gap, 7500),
-        (events.Window, 15000),
+        (events.Verdict, 15000),
     ]
 
 
@@ -82,9 +82,9 @@ def test_no_window_spans_a_gap():
     samples = story(("service", 4.5))
     found = watched(block(samples[:10_000]), Gap("plug", "a frame was lost", 64), block(samples[10_000:]))
     assert [(type(each), each.start) for each in found] == [
-        (events.Window, 0),
+        (events.Verdict, 0),
         (events.Gap, 10_000),
-        (events.Window, 10_000),
+        (events.Verdict, 10_000),
     ]
 
 
@@ -100,7 +100,7 @@ def test_the_wrong_quantity_or_a_slow_stream_is_only_timed(change, cause):
 
 
 def test_a_faster_stream_is_resampled_and_counted_in_its_own_samples():
-    found = watched(block(story(("idle", 4.6), ("flood", 3)).repeat(20), rate_hz=100_000.0), kind=events.Window)
+    found = watched(block(story(("idle", 4.6), ("flood", 3)).repeat(20), rate_hz=100_000.0), kind=events.Verdict)
     assert [each.start for each in found] == [0, 150_000, 300_000, 450_000, 600_000]
     assert found[-1].label == "botnet" and "botnet" not in labels(found[:3])
 
@@ -132,7 +132,7 @@ def test_a_run_of_unfamiliar_windows_raises_an_alarm_of_its_own(spoil, cause):
 
 
 def test_flat_windows_are_familiar_only_for_as_long_as_training_saw_them():
-    model = with_card(familiar=Familiar((1.5, 3), (0, 0.5), longest_flat=12_000))
+    model = with_card(familiar=TrainingRange((1.5, 3), (0, 0.5), longest_flat=12_000))
     found = labels(watched(block(np.full(6 * 7500, 2)), model=model))
     assert [label == "unfamiliar" for label in found] == [False] * 3 + [True] * 3
 
@@ -140,7 +140,7 @@ def test_flat_windows_are_familiar_only_for_as_long_as_training_saw_them():
 def test_a_simulated_model_never_judges_a_real_device():
     found = watched(block(story(("flood", 9)), simulated=False), Gap("plug", "silent", down=True))
     assert labels(found) == ["unvalidated"] * 6
-    assert {type(each) for each in found} == {events.Notice, events.Window, events.Gap}
+    assert {type(each) for each in found} == {events.Notice, events.Verdict, events.Gap}
 
 
 def test_silence_is_an_alarm_until_samples_return():
@@ -168,7 +168,7 @@ def test_an_alarm_survives_a_folder_that_cannot_be_written(tmp_path):
 
 
 def test_one_certain_window_is_never_an_alarm():
-    evidence = Evidence(AlarmSettings(7.7, 7, 0, 1, 0))
+    evidence = Cusum(AlarmSettings(7.7, 7, 0, 1, 0))
     for hostile in [1, 0] * 50:
         evidence.add_verdict(hostile)
         assert not evidence.raised

@@ -14,7 +14,7 @@ from tests.support import dataset, noise, own_recordings, run, small_data
 from train.benchmark.grid import CELLS, plan, run_grid
 from train.benchmark.report import publish
 from train.benchmark.report.summary import MEAN_OF_DEVICES, summarise
-from train.data.dataset import cut
+from train.data.dataset import make_windows
 from train.evaluation import metrics
 
 TIMES = ("training_s", "seconds_a_batch", "windows_per_s", "latency_us")
@@ -22,7 +22,7 @@ TIMES = ("training_s", "seconds_a_batch", "windows_per_s", "latency_us")
 
 def untimed(results):
     return [
-        (each.cell, each.confusion, each.curve, {k: v for k, v in each.figures.items() if k not in TIMES})
+        (each.experiment, each.confusion, each.curve, {k: v for k, v in each.figures.items() if k not in TIMES})
         for each in results
     ]
 
@@ -32,9 +32,12 @@ def small_grid():
 
 
 def test_the_default_grid_is_the_papers():
-    cells = plan(small_data())
-    assert len(cells) == (3 + 1 + 3) * 8 * (3 + 5)
-    assert ({cell.seed for cell in cells}, {cell.epochs for cell in cells}) == ({42, 43, 44}, {20})
+    experiments = plan(small_data())
+    assert len(experiments) == (3 + 1 + 3) * 8 * (3 + 5)
+    assert ({experiment.seed for experiment in experiments}, {experiment.epochs for experiment in experiments}) == (
+        {42, 43, 44},
+        {20},
+    )
     with pytest.raises(UserError, match="'family' needs"):
         plan(small_data(), regimes=["family"])
 
@@ -83,7 +86,7 @@ def test_shuffled_labels_score_at_chance(folder):
 
 def test_scores_on_answers_worked_by_hand():
     data = dataset(noise("a", "bad", 80), noise("b", "good", 120))
-    windows = cut(data, data.spans(), 20)
+    windows = make_windows(data, data.spans(), 20)
     bad = np.array([0.9, 0.8, 0.6, 0.2, 0.7, 0.4, 0.3, 0.1, 0.1, 0.1])
     figures = metrics.overall(windows, np.stack([bad, 1 - bad], axis=1))
     assert (figures["accuracy"], figures["detection_at_1pct"]) == (0.8, 0.5)
@@ -103,6 +106,6 @@ def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder)
         assert {row["device"] for row in csv.DictReader(file)} == {f"'{device}", "tv", "", MEAN_OF_DEVICES}
     assert len(json.loads((folder / "results.json").read_text())["cells"]) == 5 * 5
     (cross,) = (row for row in summarise(results) if row.regime == "cross")
-    seeds = [each for each in results if each.cell.regime == "cross" and each.cell.fold is None]
+    seeds = [each for each in results if each.experiment.regime == "cross" and each.experiment.fold is None]
     assert cross.best["validation_accuracy"] == max(each.figures["validation_accuracy"] for each in seeds)
     assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.figures["accuracy"] for each in seeds]))

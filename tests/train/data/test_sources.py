@@ -11,7 +11,7 @@ from tests.support import noise
 from train.benchmark.grid import plan, run_grid
 from train.benchmark.protocols import arrange, arrange_as_published
 from train.benchmark.report import publish
-from train.data.dataset import cut
+from train.data.dataset import make_windows
 from train.data.leakage import check_leakage, seen_in
 from train.data.sources import Source, chase, load_source
 
@@ -40,7 +40,7 @@ def test_chase_has_a_window_in_each_column(tmp_path, version):
     variables = write_chase(tmp_path / "Botnet_Detection.mat", version)
     data = load_source(Source(str(tmp_path)))
     assert (data.classes, data.hostile, data.rate_hz, data.unit) == (chase.CLASSES, ("botnet",), 5000, "W")
-    windows = cut(data.only("router"), data.only("router").spans(), 7500)
+    windows = make_windows(data.only("router"), data.only("router").spans(), 7500)
     assert np.bincount(windows.labels).tolist() == [2 * COLUMNS, COLUMNS, COLUMNS, 3 * COLUMNS]
     assert windows[:COLUMNS].samples() == pytest.approx(variables["router"].T / 1000)
 
@@ -58,8 +58,8 @@ def test_chases_shared_windows_leak_only_as_published(folder):
     assert np.mean(seen_in(train, test) >= 0) > 0.3
 
     for as_published in (False, True):
-        cells = plan(data, ["svm"], seeds=[42], folds=2, devices=["router"], as_published=as_published)
-        results = run_grid(data, cells, jobs=1)
+        experiments = plan(data, ["svm"], seeds=[42], folds=2, devices=["router"], as_published=as_published)
+        results = run_grid(data, experiments, jobs=1)
         publish(data, results, folder)
         report = (folder / "report.html").read_text()
         assert "27.05" in report and "How this differs from the paper" in report and "Own windows" in report
@@ -88,7 +88,7 @@ def test_a_table_of_windows_is_deduplicated_and_balanced(tmp_path, form):
         european = "Export\r\n\r\n" + text.replace(",", ";").replace(".", ",").replace("\n", "\r\n")
         path.write_text(text if form == "csv" else european, "utf-8-sig")
     data = load_source(Source(str(path), hostile=("infected",), rate_hz=10))
-    windows = cut(data, data.spans(), data.default_window)
+    windows = make_windows(data, data.spans(), data.default_window)
     assert (data.classes, np.bincount(windows.labels).tolist()) == (("idle", "infected"), [14, 14])
     assert windows[windows.hostile].samples() == pytest.approx(rows[[*range(30, 40), *range(46, 50)]])
     with pytest.raises(UserError, match="--rate"):
@@ -114,7 +114,7 @@ def test_a_label_column_labels_each_row_and_blank_rows_are_left_out(tmp_path):
     rows = "".join(f"{row},{1000 + row},{label}\n" for row, label in enumerate(labels))
     (tmp_path / "plug.csv").write_text("time (s),power (mW),label\n" + rows)
     data = load_source(Source(str(tmp_path / "plug.csv"), hostile=("bad",)))
-    windows = cut(data, data.spans(), 30)
+    windows = make_windows(data, data.spans(), 30)
     assert (data.rate_hz, data.unit, data.classes) == (1, "W", ("bad", "ok"))
     assert (windows.starts.tolist(), windows.labels.tolist()) == ([0, 30, 90], [1, 1, 0])
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from firmware_bridge.errors import UserError
 from tests.support import dataset, noise
 from train.benchmark.protocols import arrange, fold_of
-from train.data.dataset import cut
+from train.data.dataset import make_windows
 from train.data.leakage import check_leakage, seen_in
 from train.data.splits import split
 from train.models.fit import prepare
@@ -54,12 +54,12 @@ def test_windows_avoid_gaps_and_values_that_are_not_finite():
     recording = noise("holed", "good", 400, gaps=(130,))
     recording.samples[[260, 399]] = np.nan, np.inf
     data = dataset(recording)
-    assert cut(data, data.spans(), 50).starts.tolist() == [0, 50, 130, 180, 280, 330]
+    assert make_windows(data, data.spans(), 50).starts.tolist() == [0, 50, 130, 180, 280, 330]
 
 
 def test_a_window_takes_the_label_of_its_tail_and_a_tie_is_hostile():
     data = dataset(replace(noise("one", "", 160), labels=((0, "good"), (115, "bad"))), tail=30, hop=10)
-    assert [data.classes[label] for label in cut(data, data.spans(), 120).labels] == [
+    assert [data.classes[label] for label in make_windows(data, data.spans(), 120).labels] == [
         "good",
         "bad",
         "bad",
@@ -80,7 +80,7 @@ def test_a_planted_duplicate_fails_the_leakage_check():
 
 def test_overlap_in_time_is_leakage_and_equal_flat_windows_are_not():
     data = dataset(replace(noise("flat", "good"), samples=np.ones(3000, np.float32)))
-    windows = cut(data, data.spans(), 50, hop=1)
+    windows = make_windows(data, data.spans(), 50, hop=1)
     assert (seen_in(windows[100:101], windows[np.array([50, 51, 149, 150])]) >= 0).tolist() == [
         False,
         True,

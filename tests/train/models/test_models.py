@@ -7,7 +7,7 @@ from train.compression.pruning import prune
 from train.models import trees
 from train.models.fit import MODELS, fit, prepare
 from train.models.networks import shapes
-from train.models.networks.modules import rebuild
+from train.models.networks.modules import from_state_dict
 
 NETWORKS = ("cnn", "lstm", "transformer", "cnn_lstm", "cnn_transformer")
 
@@ -53,7 +53,7 @@ def test_pruning_keeps_whole_working_units(model):
     fitted, split = small_run(model)
     windows = torch.from_numpy(split.test[:3].samples())
     same = prune(fitted.weights, 1)
-    assert torch.equal(rebuild(same, 7500)(windows), rebuild(fitted.weights, 7500)(windows))
+    assert torch.equal(from_state_dict(same, 7500)(windows), from_state_dict(fitted.weights, 7500)(windows))
     quarter = prune(fitted.weights, 1 / 4)
-    assert rebuild(quarter, 7500)(windows).shape == (3, 4)
+    assert from_state_dict(quarter, 7500)(windows).shape == (3, 4)
     assert sum(each.size for each in quarter.values()) < sum(each.size for each in same.values()) / 2

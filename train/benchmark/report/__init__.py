@@ -11,7 +11,7 @@ import msgspec
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import safe_name
-from runtime.atomic import write_whole
+from runtime.atomic import write_atomic
 from runtime.console import print_table
 from train.benchmark import published
 from train.benchmark.experiment import Result
@@ -20,7 +20,7 @@ from train.benchmark.report import charts, tables
 from train.benchmark.report.summary import Row, best_of, summarise
 from train.data.dataset import Dataset
 from train.data.sources import chase
-from train.progress import say
+from train.progress import log
 
 REPORTS = Path("reports")
 
@@ -30,16 +30,16 @@ def publish(data: Dataset, results: list[Result], folder: Path | None = None) ->
     if not any(result.classes for result in results):
         raise UserError(skipped[0])
     for reason in skipped:
-        say(f"Some cells were skipped: {reason}")
-    rows, on_chase, cell = summarise(results), data.name == chase.NAME, results[0].cell
+        log(f"Some cells were skipped: {reason}")
+    rows, on_chase, experiment = summarise(results), data.name == chase.NAME, results[0].experiment
     name = data.name + " (simulated)" * (data.simulated and data.name != "simulated")
     folder = folder or REPORTS / (
-        safe_name(name) + "-as-published" * cell.as_published + "-quick" * bool(cell.most_windows)
+        safe_name(name) + "-as-published" * experiment.as_published + "-quick" * bool(experiment.max_windows)
     )
     document = {"data": name, "digest": data.digest, "simulated": data.simulated, "rows": rows, "cells": results}
-    write_whole(folder / "results.json", msgspec.json.encode(document))
-    write_whole(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
-    write_whole(folder / "report.html", _html(data, name, rows, results, skipped).encode())
+    write_atomic(folder / "results.json", msgspec.json.encode(document))
+    write_atomic(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
+    write_atomic(folder / "report.html", _html(data, name, rows, results, skipped).encode())
     for table in (
         *tables.accuracy_tables(rows, on_chase, True),
         tables.cost_table(rows, on_chase),
@@ -83,14 +83,16 @@ def _inert(text: str) -> str:
 
 
 def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skipped: list[str]) -> str:
-    on_chase, cell = data.name == chase.NAME, results[0].cell
-    turns = list(dict.fromkeys((each.cell.regime, each.cell.device) for each in results if each.classes))
+    on_chase, experiment = data.name == chase.NAME, results[0].experiment
+    turns = list(dict.fromkeys((each.experiment.regime, each.experiment.device) for each in results if each.classes))
     shown = [turn for turn in turns if turn[0] == "cross" or (on_chase and turn == ("single", "router"))] or turns[:1]
     details = []
     for regime, device in shown:
-        here = [each for each in results if (each.cell.regime, each.cell.device) == (regime, device)]
-        models = dict.fromkeys(each.cell.model for each in here)
-        best = [found for model in models if (found := best_of([each for each in here if each.cell.model == model]))]
+        here = [each for each in results if (each.experiment.regime, each.experiment.device) == (regime, device)]
+        models = dict.fromkeys(each.experiment.model for each in here)
+        best = [
+            found for model in models if (found := best_of([each for each in here if each.experiment.model == model]))
+        ]
         pictures = {
             "Confusion matrices": charts.confusion_matrices(best),
             "ROC curves, with AUC": charts.roc_curves(best),
@@ -104,18 +106,18 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
     return environment.from_string(files("train.benchmark.report").joinpath("report.html").read_text("utf-8")).render(
         name=name,
         data=data,
-        cell=cell,
-        seeds=sorted({each.cell.seed for each in results}),
-        folds=max(each.cell.folds for each in results),
+        experiment=experiment,
+        seeds=sorted({each.experiment.seed for each in results}),
+        folds=max(each.experiment.folds for each in results),
         machines=sorted({each.machine for each in results if each.machine}),
         tables=[
             *tables.accuracy_tables(rows, on_chase, False),
             tables.cost_table(rows, on_chase),
             tables.alarm_table(rows),
         ],
-        differences=(published.OWN_PROTOCOL * (not cell.as_published) + published.EVERY_PROTOCOL) * on_chase,
+        differences=(published.OWN_PROTOCOL * (not experiment.as_published) + published.EVERY_PROTOCOL) * on_chase,
         skipped=skipped,
-        traces=charts.example_traces(data, cell.window),
+        traces=charts.example_traces(data, experiment.window),
         trade_off=charts.accuracy_against_latency([row for row in tables.headline(rows) if row.seeds]),
         details=details,
     )

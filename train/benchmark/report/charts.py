@@ -4,13 +4,13 @@ import numpy as np
 
 from train.benchmark.experiment import Result
 from train.benchmark.report.summary import Row
-from train.data.dataset import Dataset, cut
+from train.data.dataset import Dataset, make_windows
 from train.evaluation.metrics import ROC_POINTS
 from train.plots import log_axis, panels, png
 
 
 def example_traces(data: Dataset, window: int) -> bytes:
-    windows = cut(data, data.spans(), window)
+    windows = make_windows(data, data.spans(), window)
     labels = np.unique(windows.labels)
     figure, axes = panels(len(labels), size=(3.0, 2.2))
     for panel, label in zip(axes, labels, strict=True):
@@ -32,7 +32,7 @@ def confusion_matrices(results: list[Result]) -> bytes:
             )
         panel.set_xticks(range(len(names)), names, rotation=35, ha="right")
         panel.set_yticks(range(len(names)), names)
-        panel.set(title=result.cell.model, xlabel="predicted", ylabel="true")
+        panel.set(title=result.experiment.model, xlabel="predicted", ylabel="true")
     return png(figure)
 
 
@@ -44,7 +44,9 @@ def roc_curves(results: list[Result]) -> bytes:
         panel.legend(
             lines, [f"{name} {scores.auc:.3f}" for name, scores in ranked.items()], fontsize=7, loc="lower right"
         )
-        panel.set(title=result.cell.model, xlabel="false positive rate", ylabel="true positive rate", ylim=(0, 1.02))
+        panel.set(
+            title=result.experiment.model, xlabel="false positive rate", ylabel="true positive rate", ylim=(0, 1.02)
+        )
     return png(figure)
 
 
@@ -53,7 +55,7 @@ def training_curves(results: list[Result]) -> bytes:
     for column, (panel, name) in enumerate(zip(axes, ("training loss", "validation accuracy"), strict=True)):
         for result in results:
             panel.plot(
-                range(1, len(result.curve) + 1), np.array(result.curve)[:, column], ".-", label=result.cell.model
+                range(1, len(result.curve) + 1), np.array(result.curve)[:, column], ".-", label=result.experiment.model
             )
         panel.set(xlabel="epoch", ylabel=name)
         panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

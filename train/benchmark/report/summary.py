@@ -29,24 +29,24 @@ def summarise(results: list[Result]) -> list[Row]:
     by_device = defaultdict(list)
     for result in results:
         if not result.skipped:
-            by_device[result.cell.regime, result.cell.device, result.cell.model].append(result)
+            by_device[result.experiment.regime, result.experiment.device, result.experiment.model].append(result)
     rows, by_model = [], defaultdict[tuple[str, str], list[Result]](list)
     for (regime, device, model), group in by_device.items():
         by_model[regime, model] += group
         rows.append(Row(regime, device, model, *_spreads(group)))
         if best := best_of(group):
-            rows[-1].best_seed, rows[-1].best = best.cell.seed, best.figures
+            rows[-1].best_seed, rows[-1].best = best.experiment.seed, best.figures
     for (regime, model), group in by_model.items():
-        if len({result.cell.device for result in group}) > 1:
+        if len({result.experiment.device for result in group}) > 1:
             rows.append(Row(regime, MEAN_OF_DEVICES, model, *_spreads(group)))
     return rows
 
 
 def best_of(results: list[Result]) -> Result | None:
-    tested = [result for result in results if result.cell.fold is None and not result.skipped]
+    tested = [result for result in results if result.experiment.fold is None and not result.skipped]
     return max(
         tested,
-        key=lambda each: each.figures["accuracy" if each.cell.as_published else "validation_accuracy"],
+        key=lambda each: each.figures["accuracy" if each.experiment.as_published else "validation_accuracy"],
         default=None,
     )
 
@@ -57,9 +57,9 @@ def _spreads(results: list[Result]) -> tuple[dict[str, Spread], dict[str, Spread
     for validating in (False, True):
         turns: dict[str, dict[tuple, list[float]]] = defaultdict(lambda: defaultdict(list))
         for result in results:
-            if (result.cell.fold is not None) == validating:
+            if (result.experiment.fold is not None) == validating:
                 for name, value in result.figures.items():
-                    turns[name][result.cell.seed, result.cell.fold].append(value)
+                    turns[name][result.experiment.seed, result.experiment.fold].append(value)
         spreads.append(
             {name: _spread([float(np.mean(each)) for each in values.values()]) for name, values in turns.items()}
         )

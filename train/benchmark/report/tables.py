@@ -78,7 +78,11 @@ def alarm_table(rows: list[Row]) -> Table:
 
 
 def class_table(result: Result, on_chase: bool) -> Table:
-    theirs = published.ROUTER_F1.get(result.cell.model, ()) if on_chase and result.cell.device == "router" else ()
+    theirs = (
+        published.ROUTER_F1.get(result.experiment.model, ())
+        if on_chase and result.experiment.device == "router"
+        else ()
+    )
     rows = [
         [
             name,
@@ -88,7 +92,7 @@ def class_table(result: Result, on_chase: bool) -> Table:
         ]
         for index, (name, each) in enumerate(result.classes.items())
     ]
-    title = f"{result.cell.model}, seed {result.cell.seed}"
+    title = f"{result.experiment.model}, seed {result.experiment.seed}"
     return Table(title, ["Class", "Precision", "Recall", "F1", "Support", *["Paper's F1"] * bool(theirs)], rows)
 
 

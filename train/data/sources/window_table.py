@@ -13,11 +13,11 @@ from firmware_bridge.files.delimited import read_table
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import Recording
 from train.data.dataset import Dataset
-from train.data.splits import SHORTEST_WINDOW
-from train.progress import say
+from train.data.splits import MIN_WINDOW
+from train.progress import log
 
-MOST_A_CLASS = 3000  # as in the paper
-FEWEST_A_CLASS = 10
+MAX_PER_CLASS = 3000  # as in the paper
+MIN_PER_CLASS = 10
 
 
 def holds_windows(path: Path) -> bool:
@@ -26,7 +26,7 @@ def holds_windows(path: Path) -> bool:
         header = read_table(path).header
         columns = _sample_columns(header)
         others = [header[index] for index in sorted(set(range(len(header))) - set(columns))]
-        return len(columns) >= SHORTEST_WINDOW and not (
+        return len(columns) >= MIN_WINDOW and not (
             column_names.measuring(others, "W") or column_names.measuring(others, "A")
         )
     return path.suffix.lower() == ".npz"
@@ -43,13 +43,13 @@ def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
     if not len(distinct):
         raise UserError(f"{path} has no row with a label and a number in every other cell; check its columns")
     classes, counts = np.unique(labels[distinct], return_counts=True)
-    if counts.min() < FEWEST_A_CLASS:
+    if counts.min() < MIN_PER_CLASS:
         rare = str(classes[counts.argmin()])
         raise UserError(
             f"{path}: class {rare!r} has {counts.min()} rows, and all would be cut to that; correct or remove them"
         )
-    size = min(counts.min(), MOST_A_CLASS)
-    say(
+    size = min(counts.min(), MAX_PER_CLASS)
+    log(
         f"{path.name}: {len(windows)} rows, {len(windows) - len(usable)} unreadable, {len(usable) - len(distinct)} "
         f"repeated; keeping {size} of each class"
     )
@@ -84,7 +84,7 @@ def _read_csv(path: Path) -> tuple[NDArray, NDArray, str | None]:
     if len(labels) != 1:
         raise UserError(f"{path} has no one label column; head the column of classes with 'label'")
     if unused := sorted(set(range(len(header))) - {*columns, *labels}):
-        say(
+        log(
             f"{path.name}: these columns are not taken as samples: {', '.join(repr(header[index]) for index in unused)}"
         )
     rows = [

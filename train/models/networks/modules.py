@@ -42,7 +42,7 @@ class Network(nn.Module):
         self.frames = steps, features = shapes.frames(window) if sizes.hidden or sizes.width else (window, 1)
         if sizes.filters and features == 1:
             stride = shapes.stride(window)
-            self.conv = nn.Conv1d(1, sizes.filters, shapes.STRIDES_A_KERNEL * stride, stride)
+            self.conv = nn.Conv1d(1, sizes.filters, shapes.STRIDES_PER_KERNEL * stride, stride)
             self.pool = nn.MaxPool1d(shapes.CNN_POOL)
             features = sizes.filters * shapes.cnn_steps(window)
         elif sizes.filters:
@@ -83,7 +83,7 @@ class Network(nn.Module):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
 
-def rebuild(weights: Mapping[str, NDArray], window: int) -> Network:
+def from_state_dict(weights: Mapping[str, NDArray], window: int) -> Network:
     """The network that has these weights, ready to predict. Their shapes give its sizes."""
     names = ("conv.weight", "lstm.weight_hh_l0", "project.weight", "encoder.layers.0.linear1.weight")
     filters, gates, width, feedforward = (len(weights.get(name, ())) for name in names)

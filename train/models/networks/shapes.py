@@ -3,7 +3,7 @@
 import math
 
 PAPER_WINDOW = 7500
-STRIDES_A_KERNEL = 4
+STRIDES_PER_KERNEL = 4
 CNN_POOL, HYBRID_POOL = 4, 2
 HEAD_WIDTH = 32  # of one attention head
 
@@ -21,4 +21,4 @@ def frames(window: int) -> tuple[int, int]:
 
 def cnn_steps(window: int) -> int:
     """The length of the CNN's output after pooling, 13 in the paper."""
-    return (window // stride(window) - STRIDES_A_KERNEL + 1) // CNN_POOL
+    return (window // stride(window) - STRIDES_PER_KERNEL + 1) // CNN_POOL

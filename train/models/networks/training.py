@@ -9,7 +9,7 @@ from torch import Tensor
 
 from runtime.profiling.timing import Predict
 from train.data.dataset import Windows
-from train.models.networks.modules import PAPER_SIZES, Network, rebuild
+from train.models.networks.modules import PAPER_SIZES, Network, from_state_dict
 from train.progress import track
 
 BATCH = 64
@@ -18,19 +18,21 @@ Weights = dict[str, NDArray]
 
 def initial_weights(model: str, train: Windows, seed: int) -> Weights:
     # A flat window has no deviation to divide by. The floor follows the data, which may be kilowatts or microamps.
-    scale = float(np.median(np.abs(train.at_most(256).samples()))) or 1.0
+    scale = float(np.median(np.abs(train.subsample(256).samples()))) or 1.0
     torch.manual_seed(seed)
     return Network(PAPER_SIZES[model], train.length, len(train.data.classes), (2e-4 * scale) ** 2).weights()
 
 
-def descend(weights: Weights, train: Windows, targets: NDArray, validation: Windows, epochs: int, seed: int) -> Weights:
+def train_network(
+    weights: Weights, train: Windows, targets: NDArray, validation: Windows, epochs: int, seed: int
+) -> Weights:
     """The weights of the epoch with the best validation accuracy, with every epoch's figures under "curve".
 
     `targets` are labels, or a teacher's probabilities.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
-    network = rebuild(weights, train.length).to(device)
+    network = from_state_dict(weights, train.length).to(device)
     optimizer = torch.optim.Adam(network.parameters(), lr=1e-3)
     samples, wanted = torch.from_numpy(train.samples()).to(device), torch.from_numpy(targets).to(device)
     curve: list[tuple[float, float]] = []
@@ -43,7 +45,9 @@ def descend(weights: Weights, train: Windows, targets: NDArray, validation: Wind
             loss.backward()
             optimizer.step()
             total += loss.detach() * len(rows)
-        accuracy = float(np.mean(validation.map(on_arrays(network.eval(), device)).argmax(1) == validation.labels))
+        accuracy = float(
+            np.mean(validation.map(as_numpy_function(network.eval(), device)).argmax(1) == validation.labels)
+        )
         if all(accuracy >= earlier for _, earlier in curve):
             weights = network.weights()
         curve.append((total.item() / len(samples), accuracy))
@@ -52,9 +56,9 @@ def descend(weights: Weights, train: Windows, targets: NDArray, validation: Wind
 
 def network_function(weights: Mapping[str, NDArray], window: int, probabilities: bool) -> Predict:
     """From raw windows to probabilities, or else to embeddings."""
-    network = rebuild(weights, window)
-    return on_arrays((lambda batch: network(batch).softmax(1)) if probabilities else network.embed, "cpu")
+    network = from_state_dict(weights, window)
+    return as_numpy_function((lambda batch: network(batch).softmax(1)) if probabilities else network.embed, "cpu")
 
 
-def on_arrays(function: Callable[[Tensor], Tensor], device: str) -> Predict:
+def as_numpy_function(function: Callable[[Tensor], Tensor], device: str) -> Predict:
     return torch.inference_mode()(lambda windows: function(torch.from_numpy(windows).to(device)).cpu().numpy())
