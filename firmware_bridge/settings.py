@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.recording import parse_unit
+from firmware_bridge.units import parse_unit
 
 SUPPLIES = ("ampere", "source")
 

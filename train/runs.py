@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.files.timestamps import same_rate
+from firmware_bridge.units import same_rate
 from runtime.atomic import write_atomic
 from runtime.card import Card, read_card
 from train.data.dataset import Dataset

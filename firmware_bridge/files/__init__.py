@@ -17,9 +17,9 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.files import pwr
 from firmware_bridge.files.pwr import safe_name
 from firmware_bridge.files.text import read_text
-from firmware_bridge.files.timestamps import same_rate
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import Floats, Recording
+from firmware_bridge.units import same_rate
 
 __all__ = ["SUFFIXES", "read_recording", "safe_name", "write_recording"]
 

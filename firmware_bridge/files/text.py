@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.delimited import Table, first_lines, read_table, text_lines
-from firmware_bridge.files.timestamps import parse_times, period_and_holes, tidy_rate
+from firmware_bridge.files.timestamps import parse_times, period_and_holes
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import only_fields, parse_fields, quantity
 from firmware_bridge.recording import Recording
+from firmware_bridge.units import tidy_rate
 
 # A Joulescope's export names no units; they are SI.
 JOULESCOPE = {"time": "s", "current": "A", "voltage": "V", "power": "W", "charge": "C", "energy": "J"}

@@ -8,11 +8,11 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_bridge.units import HOLE
+
 Times = NDArray[np.float64]
 
-HOLE = 0.75  # periods by which the clock must jump, and stay ahead
 LOOK = 16  # samples within which a late one is made up for
-RATE_TOLERANCE = 0.05
 DAY = 86_400
 
 CLOCK_TIME = re.compile(r"(?:(.{6,20}?)[T ])?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))? ?([AP]M)? ?(?:Z|UTC|([-+][\d:]+))?")
@@ -58,16 +58,6 @@ def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
         holes[index] = after.min() - before[-1] > jump and after.min() > before.max() - period / 4
     inside = steps[known[0] : known[-1]][~holes[known[0] : known[-1]]]
     return float(inside.mean()) if inside.sum() > 0 else None, tuple((np.flatnonzero(holes) + 1).tolist())
-
-
-def tidy_rate(rate_hz: float, precision: float) -> float:
-    """The roundest rate within `precision` of a measured one, so that two measurements of one plug agree."""
-    roundings = (float(f"{rate_hz:.{digits}g}") for digits in range(1, 18))
-    return next(rounded for rounded in roundings if abs(rounded / rate_hz - 1) <= precision)
-
-
-def same_rate(first: float, second: float) -> bool:
-    return abs(first / second - 1) <= RATE_TOLERANCE
 
 
 def _usual_step(steps: Times) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.recording import UNITS, parse_unit
+from firmware_bridge.units import UNITS, parse_unit
 
 LABELS = {"label", "class", "state", "under attack"}
 POWER = {"power", "apower", "pwr"}

@@ -1,15 +1,13 @@
 """An MQTT topic as a source of lines, for plugs that are on the mains and must not be wired. It only subscribes."""
 
-import os
 import threading
 from collections import deque
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion
 
 from firmware_bridge.errors import UserError
+from firmware_bridge.ports.mqtt_client import KEEPALIVE_SECONDS, new_client, parse_address
 from firmware_bridge.protocols.lines import MAX_LINE
 
 CONNECT_SECONDS = 5
@@ -20,27 +18,18 @@ class MqttTransport:
     first_sample_timeout = 35.0  # Tasmota reports every 10 s at best
 
     def __init__(self, url: str, name: str) -> None:
-        try:
-            parts = urlsplit(url, allow_fragments=False)
-            port = parts.port or (8883 if parts.scheme == "mqtts" else 1883)
-        except ValueError:
-            raise UserError(f"{name} is not a valid address; write mqtt://HOST[:PORT]/TOPIC") from None
-        self._topic = unquote(parts.path[1:])
-        if not parts.hostname or not self._topic or {"+", "#"} & set(self._topic):
-            raise UserError(f"{name} does not name one plug; write mqtt://HOST/tele/PLUG/SENSOR, with no wildcards")
+        address = parse_address(url, name)
+        if not address.topic:
+            raise UserError(f"{name} names no topic; write mqtt://HOST/tele/PLUG/SENSOR")
+        self._topic = address.topic
         self._lines: deque[bytes] = deque()
         self._settled = threading.Event()
         self._failure: str | None = None
-        self._client = client = Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
+        self._client = client = new_client(address, reconnect=False)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
-        if parts.username:
-            password = unquote(parts.password) if parts.password else os.environ.get("POWERRT_MQTT_PASSWORD")
-            client.username_pw_set(unquote(parts.username), password)
-        if parts.scheme == "mqtts":
-            client.tls_set()
         try:
-            client.connect(parts.hostname, port, keepalive=15)
+            client.connect(address.host, address.port, KEEPALIVE_SECONDS)
         except (OSError, ValueError) as error:
             raise UserError(f"cannot reach the broker of {name} ({error}); check its host and port") from None
         client.loop_start()

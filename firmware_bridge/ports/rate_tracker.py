@@ -7,9 +7,9 @@ from statistics import median
 import numpy as np
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.files.timestamps import HOLE, RATE_TOLERANCE, same_rate, tidy_rate
 from firmware_bridge.protocols.base import Decoded, Dropout, Samples
 from firmware_bridge.stream import Batch, Block, Gap
+from firmware_bridge.units import HOLE, RATE_TOLERANCE, same_rate, tidy_rate
 
 MEASURE_SECONDS = 2.5
 HASTY_SECONDS, HASTY_AFTER_SECONDS = 1.5, 5.0  # a shorter stretch has to do once the user has waited this long

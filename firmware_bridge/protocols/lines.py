@@ -8,8 +8,9 @@ import numpy as np
 from firmware_bridge.parsing import column_names
 from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples, floats
 from firmware_bridge.protocols.line_fields import FieldReader
-from firmware_bridge.recording import UNITS, Floats
+from firmware_bridge.recording import Floats
 from firmware_bridge.settings import Settings
+from firmware_bridge.units import UNITS
 
 MAX_LINE = 4096  # bytes
 ANNOUNCEMENT = re.compile(rb"# powerrt(?: rate_hz=(\d+(?:\.\d+)?))?(?: unit=([kmun]?[WA]))?( simulated)?\s*")

@@ -1,6 +1,5 @@
 """MQTT, with Home Assistant's discovery and a last will. The client's own thread does all the waiting."""
 
-import os
 import re
 import socket
 import sys
@@ -9,17 +8,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 from paho.mqtt.client import Client, MQTTMessageInfo
-from paho.mqtt.enums import CallbackAPIVersion
 
 from firmware_bridge.errors import UserError
+from firmware_bridge.ports.mqtt_client import KEEPALIVE_SECONDS, PASSWORD_VARIABLE, new_client, parse_address
 from runtime.events import Alarm, Clear, Event, Verdict
 from runtime.outputs import Send
 
-PASSWORD = "POWERRT_MQTT_PASSWORD"
 MAX_QUEUED = 10_000  # alarms and clears that wait out an outage
 FAREWELL_SECONDS = 3
 
@@ -40,16 +37,10 @@ def topic_level(name: str) -> str:
 
 class _Publisher:
     def __init__(self, url: str, ports: list[str]) -> None:
-        try:
-            parts = urlsplit(url, allow_fragments=False)
-            port = parts.port or (8883 if parts.scheme == "mqtts" else 1883)
-        except ValueError:
-            raise UserError("--mqtt is not a valid address; write mqtt://HOST[:PORT][/PREFIX]") from None
-        if parts.password:
-            raise UserError(f"other users can read a command line; take the password out of --mqtt and set {PASSWORD}")
-        self._prefix = unquote(parts.path).strip("/") or "powerrt"
-        if parts.scheme not in ("mqtt", "mqtts") or not parts.hostname or {"+", "#"} & set(self._prefix):
-            raise UserError(f"--mqtt is {url!r}; write mqtt://HOST[:PORT][/PREFIX] or mqtts://..., with no wildcards")
+        address = parse_address(url, "--mqtt")
+        if address.password:
+            raise UserError(f"other users can read a command line; move the password of --mqtt to {PASSWORD_VARIABLE}")
+        self._prefix = address.topic.strip("/") or "powerrt"
         self._host = socket.gethostname()
         self._status = f"{self._prefix}/{topic_level(' '.join([self._host, *ports]))}/status"
         self._retained: dict[str, bytes] = {}  # sent again on each connection, as a restarted broker may have none
@@ -58,7 +49,7 @@ class _Publisher:
         self._last_event: MQTTMessageInfo | None = None
         self._complaint = ""
 
-        self._client = client = Client(CallbackAPIVersion.VERSION2)
+        self._client = client = new_client(address, reconnect=True)
         client.on_connect = self._on_connect
         client.on_connect_fail = lambda *_: self._complain(
             "the broker cannot be reached, or its certificate is not trusted"
@@ -66,11 +57,7 @@ class _Publisher:
         client.max_queued_messages_set(MAX_QUEUED)
         client.reconnect_delay_set(1, 8)
         client.will_set(self._status, "offline", qos=1, retain=True)
-        if parts.username:
-            client.username_pw_set(unquote(parts.username), os.environ.get(PASSWORD))
-        if parts.scheme == "mqtts":
-            client.tls_set()
-        client.connect_async(parts.hostname, port, keepalive=15)
+        client.connect_async(address.host, address.port, KEEPALIVE_SECONDS)
         client.loop_start()
 
     def send(self, event: Event) -> None:
@@ -117,7 +104,7 @@ class _Publisher:
 
     def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
-            self._complain(f"the broker refused us ({reason}); check the user name and {PASSWORD}")
+            self._complain(f"the broker refused us ({reason}); check the user name and {PASSWORD_VARIABLE}")
             return
         self._complaint = ""
         client.publish(self._status, "online", retain=True)

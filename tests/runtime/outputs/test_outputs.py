@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from runtime.events import Alarm, Clear, Gap, Verdict
 from runtime.model import DEMO
 from runtime.outputs.lines import write_text
-from runtime.outputs.mqtt import PASSWORD, publish_to
+from runtime.outputs.mqtt import publish_to
 from runtime.outputs.prometheus import serve_metrics
 from tests.support import POWERRT, needs
 
@@ -130,7 +130,7 @@ def test_tls_and_a_password_from_the_environment(broker, tmp_path, monkeypatch, 
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     with publish_to(f"mqtts://guard@127.0.0.1:{port}", []):
         until(lambda: "refused" in capfd.readouterr().err)
-    monkeypatch.setenv(PASSWORD, "s3cret")
+    monkeypatch.setenv("POWERRT_MQTT_PASSWORD", "s3cret")
     with publish_to(f"mqtts://guard@127.0.0.1:{port}", []) as send:
         send(VERDICT)
         assert broker.hears("/verdict")[0] == "idle"

@@ -7,8 +7,8 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import SUFFIXES, read_recording, safe_name
-from firmware_bridge.files.timestamps import same_rate
 from firmware_bridge.recording import Recording
+from firmware_bridge.units import same_rate
 from train.data.dataset import Dataset
 from train.progress import track
 

@@ -1,0 +1,48 @@
+"""MQTT addresses and clients, for reading a plug and for publishing events alike."""
+
+import os
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from firmware_bridge.errors import UserError
+
+PASSWORD_VARIABLE = "POWERRT_MQTT_PASSWORD"
+DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+KEEPALIVE_SECONDS = 15
+
+
+class Address(NamedTuple):
+    """The parts of mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT][/TOPIC]."""
+
+    host: str
+    port: int
+    topic: str
+    tls: bool
+    user: str
+    password: str
+
+
+def parse_address(url: str, name: str) -> Address:
+    """Parse `url`. An error calls it `name`, because the address itself may hold a password."""
+    try:
+        parts = urlsplit(url, allow_fragments=False)
+        port = parts.port or DEFAULT_PORTS.get(parts.scheme, 0)
+    except ValueError:
+        parts = urlsplit("")
+    topic, user, password = (unquote(text or "") for text in (parts.path[1:], parts.username, parts.password))
+    if parts.scheme not in DEFAULT_PORTS or not parts.hostname or {"+", "#"} & set(topic):
+        raise UserError(f"{name} is not a valid address; write mqtt[s]://HOST[:PORT]/TOPIC, with no wildcards")
+    return Address(parts.hostname, port, topic, parts.scheme == "mqtts", user, password)
+
+
+def new_client(address: Address, reconnect: bool) -> Client:
+    """Return a client that has the address's login and TLS settings, and is not yet connected."""
+    client = Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=reconnect)
+    if address.user:
+        client.username_pw_set(address.user, address.password or os.environ.get(PASSWORD_VARIABLE))
+    if address.tls:
+        client.tls_set()
+    return client
