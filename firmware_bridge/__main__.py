@@ -36,11 +36,10 @@ def play(
     """Play a simulated device or a recording into a pseudo-terminal, and print its path."""
     if replay:
         recording = read_recording(replay, rate_hz=rate, column=column, unit=unit)
-        if not recording.rate_hz:
-            raise UserError(f"{replay} states no rate; give it with --rate")
+        recording.require_rate()
         recordings, playing = iter([recording]), str(replay)
     else:
-        steps = parse_script(script)
+        steps = [_parse_step(step) for step in script.split(",")]
         for state, _ in steps:
             simulate(device, state, 0, seed)  # refuses a wrong name now, not in the middle of the story
         recordings, playing = simulate_script(device, cycle(steps), seed), f"a simulated {device} ({script})"
@@ -51,18 +50,13 @@ def play(
         plug.wait()
 
 
-def parse_script(script: str) -> list[tuple[str, float]]:
-    steps = []
-    for step in script.split(","):
-        state, colon, duration = step.partition(":")
-        try:
-            seconds = float(duration) if colon else math.inf
-        except ValueError:
-            seconds = math.nan
-        if not seconds > 0:
-            raise UserError(f"{step!r} in --script has no length above 0; write it as in service:12,botnet:12")
-        steps.append((state.strip(), seconds))
-    return steps
+def _parse_step(step: str) -> tuple[str, float]:
+    """Parse STATE:SECONDS. A state with no time lasts for ever."""
+    state, colon, duration = step.partition(":")
+    with suppress(ValueError):
+        if (seconds := float(duration) if colon else math.inf) > 0:
+            return state.strip(), seconds
+    raise UserError(f"{step!r} in --script needs a time above 0; write it as in service:12,botnet:12")
 
 
 if __name__ == "__main__":

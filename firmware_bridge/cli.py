@@ -8,9 +8,7 @@ import typer
 from firmware_bridge.errors import UserError
 
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples a second, where the source does not say.")]
-Column = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The field that holds the power, if there are several.")
-]
+Column = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the power, if there are several.")]
 Unit = Annotated[str | None, typer.Option(metavar="UNIT", help="W, mW, A, mA or uA, where the source does not say.")]
 Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 

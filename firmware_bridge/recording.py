@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_bridge.errors import UserError
+
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +20,8 @@ class Recording:
     gaps: tuple[int, ...] = ()  # samples were lost just before each of these indexes
     labels: tuple[tuple[int, str], ...] = ()  # (first sample, label); each holds until the next
     simulated: bool = False
+
+    def require_rate(self) -> float:
+        if not self.rate_hz:
+            raise UserError(f"{self.name} does not state its rate; give the samples per second with --rate")
+        return self.rate_hz

@@ -18,6 +18,10 @@ class Block(NamedTuple):
     unit: str | None
     simulated: bool
 
+    @property
+    def format(self) -> tuple[float, str | None, bool]:
+        return self.rate_hz, self.unit, self.simulated
+
 
 class Gap(NamedTuple):
     """The next block of this source does not follow on from the last."""

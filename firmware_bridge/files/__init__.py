@@ -1,39 +1,26 @@
 """The one reader of recordings, for replay and training, and the writer of our own format."""
 
 import math
-import zipfile
-import zlib
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from tokenize import TokenError
 
 import fastnumbers
-import msgspec
 import numpy as np
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.files import pwr
+from firmware_bridge.files import npy, ppk2, pwr
 from firmware_bridge.files.pwr import safe_name
 from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import Floats, Recording
-from firmware_bridge.units import same_rate
+from firmware_bridge.units import parse_unit, same_rate
 
 __all__ = ["SUFFIXES", "read_recording", "safe_name", "write_recording"]
 
-SUFFIXES = (pwr.SUFFIX, ".npy", ".ppk2", ".csv", ".tsv", ".txt", ".log", ".jsonl")
-MAX_UNPACKED = 2 << 30  # bytes in a .ppk2: an hour at 100 kHz, near enough
-PPK2_FRAME = np.dtype([("microamps", "<f4"), ("pins", "<u2")])
-
-
-class _Ppk2Session(msgspec.Struct, rename="camel"):
-    samples_per_second: float
-
-
-class _Ppk2Metadata(msgspec.Struct):
-    metadata: _Ppk2Session
+BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
+SUFFIXES = (*BINARY_READERS, ".csv", ".tsv", ".txt", ".log", ".jsonl")
 
 
 def read_recording(
@@ -48,9 +35,7 @@ def read_recording(
         if not np.isfinite(recording.samples).any():
             raise UserError(f"{path} holds no samples; give a recording with numbers in it")
         if rate_hz and recording.rate_hz and not same_rate(rate_hz, recording.rate_hz):
-            raise UserError(
-                f"it was recorded at {recording.rate_hz:g} Hz, but --rate says {rate_hz:g}; leave --rate out"
-            )
+            raise UserError(f"its rate is {recording.rate_hz:g} Hz, but --rate says {rate_hz:g}; leave --rate out")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror or error}; check the path and its permissions") from None
     except UserError as error:
@@ -73,15 +58,14 @@ def write_recording(recording: Recording, folder: Path, stem: str) -> Path:
 
 
 def _read(path: Path, column: str | None, unit: str | None) -> Recording:
-    reader = {pwr.SUFFIX: pwr.read_pwr, ".npy": _read_npy, ".ppk2": _read_ppk2}.get(path.suffix.lower())
-    if reader:
+    if reader := BINARY_READERS.get(path.suffix.lower()):
         recording = reader(path)
     elif (samples := _bare_numbers(path)) is not None:
         recording = Recording(str(path), samples, None, None)
     else:
         return read_text(path, column, unit)
     if recording.unit and unit:  # stored values are scaled already, so only the kind can be at odds
-        column_names.conversion("", recording.unit, column_names.conversion("", None, unit)[0])
+        column_names.conversion("", recording.unit, parse_unit(unit)[0])
         return recording
     base, factor = column_names.conversion("", recording.unit, unit)
     samples = recording.samples if factor == 1 else (recording.samples.astype(float) * factor).astype(np.float32)
@@ -101,31 +85,3 @@ def _bare_numbers(path: Path) -> Floats | None:
             if len(rest) == 100:
                 return None
     return np.concatenate(chunks)
-
-
-def _read_npy(path: Path) -> Recording:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, TokenError):
-        raise UserError("this is not a whole .npy file of numbers; save it again with numpy.save") from None
-    if array.dtype.kind not in "fiu" or sum(length > 1 for length in array.shape) > 1:
-        raise UserError(f"it holds {array.dtype} of shape {array.shape}; save one row of numbers")
-    return Recording(str(path), np.array(array, np.float32).ravel(), None, None)
-
-
-def _read_ppk2(path: Path) -> Recording:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            metadata = msgspec.json.decode(_unpack(archive, "metadata.json", 1 << 20), type=_Ppk2Metadata).metadata
-            raw = _unpack(archive, "session.raw", MAX_UNPACKED)
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, msgspec.DecodeError):
-        raise UserError("this is not a whole .ppk2 file; save it again from Power Profiler 4 or later") from None
-    amps = np.frombuffer(raw, PPK2_FRAME, len(raw) // PPK2_FRAME.itemsize)["microamps"] * np.float32(1e-6)
-    return Recording(str(path), amps, metadata.samples_per_second if metadata.samples_per_second > 0 else None, "A")
-
-
-def _unpack(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    if (size := archive.getinfo(name).file_size) > limit:
-        raise UserError(f"{name} unpacks to {size:,} bytes, over the limit of {limit:,}; save a shorter stretch")
-    with archive.open(name) as member:
-        return member.read(size)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import fastnumbers
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.timestamps import CLOCK_TIME
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY
+from firmware_bridge.recording import Doubles
 
 MAX_LINE = 1 << 20  # characters; a row of 7500 doubles takes a fifth of that
 SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # the last stands for a single column
@@ -39,7 +39,7 @@ class Table:
     rows: Iterator[Row]  # read on demand, once; each is as long as the header
     separator: str = "\n"
 
-    def numbers(self, cells: Sequence[str]) -> NDArray[np.float64]:
+    def numbers(self, cells: Sequence[str]) -> Doubles:
         """The cells of a row or a column, with decimal commas understood. An unreadable one gives NaN."""
         values = fastnumbers.try_array(cells, dtype=np.float64, on_fail=np.nan)
         failed = {index: cells[index].strip().replace("\N{MINUS SIGN}", "-") for index in np.where(np.isnan(values))[0]}

@@ -5,6 +5,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from io import FileIO
 from itertools import count
 from pathlib import Path
@@ -51,11 +52,9 @@ class Writer:
         self.start = start
         for copy in count(1):
             self.path = folder / f"{safe_name(stem)}{f'-{copy}' if copy > 1 else ''}{SUFFIX}"
-            try:
+            with suppress(FileExistsError):
                 self._file = FileIO(self.path, "x")
                 break
-            except FileExistsError:
-                continue
         self._write(SIGNATURE + bytes([VERSION]))
         self.add(start)
 

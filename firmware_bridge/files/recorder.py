@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -54,7 +53,7 @@ def record(batches: Iterable[Batch], label: str, folder: Path, seconds: float | 
                 synced = time.monotonic()
                 for writer in writers.values():
                     writer.sync()
-            states = Counter("done" if left[source] <= 0 else "down" if down[source] else "busy" for source in left)
-            if len(left) >= sources and states["done"] and not states["busy"]:
+            unfinished = [source for source in left if left[source] > 0]
+            if len(left) >= sources and len(unfinished) < len(left) and all(down[source] for source in unfinished):
                 break
     return paths

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files.delimited import Table, first_lines, read_table, text_lines
 from firmware_bridge.files.timestamps import parse_times, period_and_holes
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import only_fields, parse_fields, quantity
-from firmware_bridge.recording import Recording
+from firmware_bridge.recording import Doubles, Recording
 from firmware_bridge.units import tidy_rate
 
 # A Joulescope's export names no units; they are SI.
@@ -22,7 +21,7 @@ EPOCHS = {1.0: 1e9, 1e-3: 1e12, 1e-6: 1e15, 1e-9: 1e18}  # Unix time in 2001, by
 
 
 def read_text(path: Path, column: str | None, unit: str | None) -> Recording:
-    head = [_unstamped(line)[1] for line in first_lines(text_lines(path))]
+    head = [CONSOLE_STAMP.sub(r"\2", line, count=1) for line in first_lines(text_lines(path))]
     is_log = 3 * sum(only_fields(line) and bool(parse_fields(line)) for line in head) > len(head)
     table = _log_table(path, column) if is_log else read_table(path)
     header = table.header
@@ -58,13 +57,11 @@ def _choose(header: Sequence[str], column: str | None) -> str:
     if len(found) == 1:
         return found[0]
     if list(header) == ["1", "2"] and not column:
-        raise UserError(
-            "two columns have no names; choose with --column 1 or 2, or add a header if the comma is a decimal one"
-        )
+        raise UserError("the two columns have no names; give --column 1 or 2, or add a header if commas mark decimals")
     raise column_names.which_field(header, column)
 
 
-def _values(table: Table, name: str, cells: Sequence[str], unit: str | None) -> tuple[NDArray[np.float64], str | None]:
+def _values(table: Table, name: str, cells: Sequence[str], unit: str | None) -> tuple[Doubles, str | None]:
     values = table.numbers(cells)
     base, factor = column_names.conversion(name, column_names.unit_in(name), unit)
     values *= factor
@@ -77,14 +74,13 @@ def _values(table: Table, name: str, cells: Sequence[str], unit: str | None) -> 
     return values, base
 
 
-def _times(table: Table, name: str, cells: Sequence[str]) -> tuple[NDArray[np.float64], float | None]:
+def _times(table: Table, name: str, cells: Sequence[str]) -> tuple[Doubles, float | None]:
     """The times, and the seconds in their unit where that is known."""
     if ":" in (middle := cells[len(cells) // 2]):
         return parse_times(cells), 1.0
     if seconds := column_names.seconds_in(middle):  # "0.2 ms"
-        return np.array(
-            [quantity(cell)[0] if column_names.seconds_in(cell) == seconds else np.nan for cell in cells]
-        ), seconds
+        values = [quantity(cell)[0] if column_names.seconds_in(cell) == seconds else np.nan for cell in cells]
+        return np.array(values), seconds
     times = table.numbers(cells)
     epoch = next((seconds for seconds, start in EPOCHS.items() if start <= times[len(times) // 2] < 3 * start), None)
     return times, column_names.seconds_in(name) or epoch
@@ -95,14 +91,10 @@ def _runs(cells: Sequence[str]) -> tuple[tuple[int, str], ...]:
     return tuple((index, label) for index, label in enumerate(labels) if not index or label != labels[index - 1])
 
 
-def _unstamped(line: str) -> tuple[str, str]:
-    stamp, rest = CONSOLE_STAMP.findall(line)[0]
-    return stamp, rest
-
-
 def _log_table(path: Path, column: str | None) -> Table:
     """One row for each line that has the wanted field."""
-    lines = [(stamp, parse_fields(rest)) for stamp, rest in map(_unstamped, text_lines(path))]
+    stamped = (CONSOLE_STAMP.findall(line)[0] for line in text_lines(path))
+    lines = [(stamp, parse_fields(rest)) for stamp, rest in stamped]
     power = _choose(list(dict.fromkeys(name for _, fields in lines for name in fields)), column)
     records = [{**fields, "console time": stamp} for stamp, fields in lines if power in fields]
     beside = [name for name in records[0] if column_names.is_time(name) or column_names.is_label(name)]

@@ -6,11 +6,9 @@ from datetime import date
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from firmware_bridge.recording import Doubles
 from firmware_bridge.units import HOLE
-
-Times = NDArray[np.float64]
 
 LOOK = 16  # samples within which a late one is made up for
 DAY = 86_400
@@ -18,7 +16,7 @@ DAY = 86_400
 CLOCK_TIME = re.compile(r"(?:(.{6,20}?)[T ])?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))? ?([AP]M)? ?(?:Z|UTC|([-+][\d:]+))?")
 
 
-def parse_times(cells: Sequence[str]) -> Times:
+def parse_times(cells: Sequence[str]) -> Doubles:
     """Seconds for times of day, with or without a date; NaN for anything else."""
     days: dict[str, int] = {}
 
@@ -31,14 +29,14 @@ def parse_times(cells: Sequence[str]) -> Times:
                 days[day] = date.fromisoformat(day).toordinal()
             except ValueError:  # only steps matter, so 01/02/2024 need not be understood: a new date is the next day
                 days[day] = max(days.values(), default=0) + 1
-        hour = int(hours) % 12 + 12 * (half == "PM") if half else int(hours)
+        hour = int(hours) % 12 + (12 if half == "PM" else 0) if half else int(hours)
         elapsed = days[day] - next(iter(days.values()))
         return elapsed * DAY + hour * 3600 + int(minutes) * 60 - _offset(zone) + float(f"{whole}.{fraction}")
 
     return np.array([seconds(cell) for cell in cells])
 
 
-def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
+def period_and_holes(times: Doubles) -> tuple[float | None, tuple[int, ...]]:
     """The mean step outside holes, in the column's unit, and the index of the sample after each hole."""
     known = np.flatnonzero(np.isfinite(times))
     if len(known) < 2:
@@ -51,7 +49,8 @@ def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
         steps[(steps < 0) & (np.abs(steps + wrap - period) < HOLE * period)] += wrap
     # Stamps from a host bunch up and catch up. Only a hole leaves even the earliest arrivals late.
     lateness = np.concatenate([[0], np.cumsum(steps - period)])
-    jump = HOLE * period + 3 * np.subtract(*np.percentile(steps, [75, 25])) * (len(steps) >= LOOK)
+    jitter = np.subtract(*np.percentile(steps, [75, 25])) if len(steps) >= LOOK else 0
+    jump = HOLE * period + 3 * jitter
     holes = steps < -jump
     for index in np.flatnonzero(steps > period + jump):
         before, after = lateness[max(0, index + 1 - LOOK) : index + 1], lateness[index + 1 : index + 1 + LOOK]
@@ -60,7 +59,7 @@ def period_and_holes(times: Times) -> tuple[float | None, tuple[int, ...]]:
     return float(inside.mean()) if inside.sum() > 0 else None, tuple((np.flatnonzero(holes) + 1).tolist())
 
 
-def _usual_step(steps: Times) -> float:
+def _usual_step(steps: Doubles) -> float:
     low, median, high = np.percentile(steps, [25, 50, 75], method="lower")
     if (median and high - low <= abs(median) / 5) or len(steps) < 2 * LOOK:
         return float(median or steps.mean())

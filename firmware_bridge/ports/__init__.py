@@ -5,46 +5,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
-
-from serial.tools.list_ports import comports
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.ports.backlog import Backlog
 from firmware_bridge.ports.reconnect import ReconnectingPort
-from firmware_bridge.protocols import ppk2, protocol_named
 from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
-
-__all__ = ["Port", "Settings", "list_ports", "open_ports"]
 
 BATCH_SECONDS = 0.25
 IDLE_SECONDS = 0.4  # the longest wait for a tick
 BATCH_BYTES = 1 << 19  # a flood is passed on sooner
 MAX_PORTS = 180  # pyserial takes five descriptors for each, and waits with select(), which ends at 1024
-PPK2_NOTES = {True: "Nordic PPK2", False: "Nordic PPK2's shell, which gives no samples"}
-
-
-class Port(NamedTuple):
-    device: str
-    usb_id: str  # empty for a port that is not on USB
-    description: str
-    protocol: str | None  # where the USB id tells; an adapter's id says nothing about what is behind it
-
-
-def list_ports() -> list[Port]:
-    """The serial ports that are attached. None is opened."""
-    attached = sorted(comports(), key=lambda info: (info.location or "", info.device))
-    rows, seen = [], set()
-    for info in attached:
-        usb_id = f"{info.vid:04x}:{info.pid:04x}" if info.vid else ""
-        if (info.vid, info.pid) == ppk2.USB_ID:
-            first = info.serial_number not in seen
-            seen.add(info.serial_number)
-            rows.append(Port(info.device, usb_id, PPK2_NOTES[first], "ppk2" if first else None))
-        else:
-            rows.append(Port(info.device, usb_id, "" if info.description == "n/a" else info.description, None))
-    return rows
 
 
 @contextmanager
@@ -54,8 +25,6 @@ def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Batch]
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
     if len(ports) > MAX_PORTS:
         raise UserError(f"{len(ports)} ports are given, and one process reads {MAX_PORTS}; share them among several")
-    if settings.protocol:
-        protocol_named(settings.protocol)
     channels = [ReconnectingPort(port, settings) for port in dict.fromkeys(ports)]
     backlog, stop = Backlog(), threading.Event()
     reader = threading.Thread(target=_read, args=(channels, backlog, stop), name="powerrt reader", daemon=True)
@@ -108,7 +77,9 @@ def _read(channels: list[ReconnectingPort], backlog: Backlog, stop: threading.Ev
                     continue
                 items, size = channel.step(time.monotonic(), decode)
                 batch += items
-                unread, wake = unread + size, min(wake, channel.due)
+                unread += size
+                if channel.connection:
+                    wake = min(wake, channel.connection.due)
             if (fatal_error := channels[0].fatal_error) and all(channel.fatal_error for channel in channels):
                 backlog.put(batch[:-1])  # less the gap that says the same
                 raise fatal_error

@@ -20,20 +20,16 @@ class Backlog:
         # Once dropping has begun it goes on until there is room for a long stretch, not for a tick at a time.
         return self.batches.qsize() >= (MAX_BATCHES // 2 if self._dropped else MAX_BATCHES)
 
-    def put(self, batch: Batch, spared: Container[str] = ()) -> None:
-        """Sources in `spared` are no longer read while the backlog is full, so their last blocks are kept."""
+    def put(self, batch: Batch, paused: Container[str] = ()) -> None:
         if self.full:
             for item in batch:
-                if item.source not in spared or item.source in self._dropped:
+                if item.source not in paused or item.source in self._dropped:
                     self._drop(item)
             batch = [item for item in batch if item.source not in self._dropped]
         elif self._dropped:
             reason = "samples were dropped because they were not processed in time"
-            batch = [
-                *(Gap(source, reason, lost) for source, lost in self._dropped.items()),
-                *self._down.values(),
-                *batch,
-            ]
+            gaps = [Gap(source, reason, lost) for source, lost in self._dropped.items()]
+            batch = [*gaps, *self._down.values(), *batch]
             self._dropped, self._down = Counter(), {}
         if batch:
             self.batches.put(batch)

@@ -10,11 +10,11 @@ import numpy as np
 from firmware_bridge.parsing import column_names
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.ports.serial_transport import DISCONNECTS, Transport
-from firmware_bridge.protocols import protocol_named
+from firmware_bridge.protocols import Protocol
 from firmware_bridge.protocols.autodetect import AutodetectDecoder
-from firmware_bridge.protocols.base import Decoder
 from firmware_bridge.settings import Settings
-from firmware_bridge.stream import Batch, Block
+from firmware_bridge.stream import Batch, Block, Gap
+from firmware_bridge.units import parse_unit
 
 SETTLE_SECONDS = 0.03  # the rest of a line that opening cut in two arrives within this
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
@@ -26,26 +26,20 @@ SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N
 
 class Connection:
     def __init__(
-        self,
-        transport: Transport,
-        source: str,
-        settings: Settings,
-        protocol: str | None,
-        wired: bool,
-        former_hz: float | None,
+        self, transport: Transport, source: str, settings: Settings, protocol: Protocol | None, former_hz: float | None
     ) -> None:
         self.transport, self._settings = transport, settings
-        time.sleep(SETTLE_SECONDS if wired else 0)
+        time.sleep(SETTLE_SECONDS if transport.opens_midstream else 0)
         self._pending = [transport.read()]
-        midstream = wired and bool(self._pending[0])
-        make = protocol_named(protocol).decoder if protocol else AutodetectDecoder
-        self._decoder: Decoder = make(settings, midstream)
+        midstream = transport.opens_midstream and bool(self._pending[0])
+        decoder_class = protocol.decoder if protocol else AutodetectDecoder
+        self._decoder = decoder_class(settings, midstream)
         self.due = self._arrived = time.monotonic()
         self.rate_tracker = RateTracker(source, settings.rate_hz, self.due, transport.first_sample_timeout, former_hz)
         self._pause = MEASURING_PAUSE
         self._speeds = cycle(SPEEDS)
         self._undecoded = 0  # bytes since the last sample
-        self._warned = False
+        self._sign_checked = False
 
     def drain(self, now: float) -> int:
         data = self.transport.read()
@@ -68,7 +62,7 @@ class Connection:
         batch = self.rate_tracker.step(pieces, self._arrived, now, silence)
         if self.rate_tracker.down and not was_down and not unreadable:
             self._decoder.interrupt()
-        return self._converted(batch)
+        return [self._convert(item) for item in batch]
 
     def send_commands(self, now: float) -> None:
         """Send what a known protocol asks for. An unknown one is only listened for, at one speed after another."""
@@ -82,7 +76,7 @@ class Connection:
             self._decoder = AutodetectDecoder(self._settings, midstream=True)
 
     def end(self, now: float, reason: str) -> Batch:
-        batch = self.decode(now) + self._converted(self.rate_tracker.end(reason))
+        batch = self.decode(now) + [self._convert(item) for item in self.rate_tracker.end(reason)]
         self.transport.close()
         return batch
 
@@ -92,19 +86,17 @@ class Connection:
                 self.transport.write(self._decoder.stop_command)
         self.transport.close()
 
-    def _converted(self, batch: Batch) -> Batch:
-        return [self._block(item) if isinstance(item, Block) else item for item in batch]
-
-    def _block(self, block: Block) -> Block:
-        settings = self._settings
-        if settings.unit and block.unit:
-            column_names.conversion("", block.unit, column_names.conversion("", None, settings.unit)[0])
-        if settings.volts and block.unit == "A":
-            block = block._replace(samples=block.samples * np.float32(settings.volts), unit="W")
-        if settings.scale:
-            block = block._replace(samples=block.samples * np.float32(settings.scale))
-        if not self._warned and block.unit:
-            self._warned = True
-            if (block.samples < -1e-3).all():
-                logging.warning("%s reads below zero; if its sensor is wired backwards, pass --scale -1", block.source)
-        return block
+    def _convert(self, item: Block | Gap) -> Block | Gap:
+        """Apply --volts and --scale to a block, after checking that it agrees with --unit."""
+        if isinstance(item, Gap):
+            return item
+        if self._settings.unit and item.unit:
+            column_names.conversion("", item.unit, parse_unit(self._settings.unit)[0])
+        if self._settings.volts and item.unit == "A":
+            item = item._replace(samples=item.samples * np.float32(self._settings.volts), unit="W")
+        if self._settings.scale:
+            item = item._replace(samples=item.samples * np.float32(self._settings.scale))
+        if not self._sign_checked and item.unit and (item.samples < -1e-3).all():
+            logging.warning("%s reads below zero; if its sensor is wired backwards, pass --scale -1", item.source)
+        self._sign_checked = self._sign_checked or bool(item.unit)
+        return item

@@ -8,14 +8,16 @@ from paho.mqtt.client import Client, MQTTMessage
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.ports.mqtt_client import KEEPALIVE_SECONDS, new_client, parse_address
+from firmware_bridge.ports.serial_transport import Transport
 from firmware_bridge.protocols.lines import MAX_LINE
 
 CONNECT_SECONDS = 5
 MAX_MESSAGES = 10_000
 
 
-class MqttTransport:
+class MqttTransport(Transport):
     first_sample_timeout = 35.0  # Tasmota reports every 10 s at best
+    opens_midstream = False
 
     def __init__(self, url: str, name: str) -> None:
         address = parse_address(url, name)
@@ -27,7 +29,8 @@ class MqttTransport:
         self._failure: str | None = None
         self._client = client = new_client(address, reconnect=False)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
-        client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
+        client.on_message = self._on_message
+        client.on_disconnect = lambda *_: self._fail("the broker closed the connection")
         try:
             client.connect(address.host, address.port, KEEPALIVE_SECONDS)
         except (OSError, ValueError) as error:
@@ -43,12 +46,6 @@ class MqttTransport:
             raise ConnectionError(self._failure)
         return b"".join(self._lines.popleft() for _ in range(len(self._lines)))
 
-    def write(self, data: bytes) -> None:
-        """Nothing is published."""
-
-    def set_speed(self, baud: int, parity: str) -> None:
-        """A topic has none."""
-
     def close(self) -> None:
         self._client.disconnect()
         self._client.loop_stop()
@@ -63,9 +60,6 @@ class MqttTransport:
         if reasons[0].is_failure:
             self._fail(str(reasons[0]))
         self._settled.set()
-
-    def _on_disconnect(self, *_: Any) -> None:
-        self._fail("the broker closed the connection")
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         if len(self._lines) >= MAX_MESSAGES:

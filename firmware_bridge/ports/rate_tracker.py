@@ -1,6 +1,7 @@
 """Holds a stream against the host's clock: measures its rate, and notices missing samples and silence."""
 
 import math
+from dataclasses import dataclass
 from itertools import groupby
 from statistics import median
 
@@ -21,30 +22,28 @@ SLACK_SECONDS, STRICT_SLACK_SECONDS, STRICT_SECONDS = 0.5, 0.15, 15.0
 MAX_HELD = 1 << 23
 
 
+@dataclass(eq=False)
 class RateTracker:
     """One connection's pieces in, blocks and gaps out. Every time is given to it, in seconds."""
 
-    def __init__(
-        self,
-        source: str,
-        stated_hz: float | None,
-        opened: float,
-        first_sample_timeout: float,
-        former_hz: float | None = None,
-    ) -> None:
-        self.source, self.rate_hz = source, stated_hz
+    source: str
+    stated_hz: float | None
+    opened: float
+    first_sample_timeout: float
+    former_hz: float | None = None
+
+    def __post_init__(self) -> None:
+        self.rate_hz = self.stated_hz
         self.down = False
         self.faster_than_real_time = False  # far ahead of the clock: a replay, which can be left waiting without loss
-        self._stated_hz, self._opened, self._first_sample_timeout = stated_hz, opened, first_sample_timeout
-        self._former_hz = former_hz  # what an earlier connection to the same plug had
         self._measured = self.started = False
         self._held: list[Decoded] = []
         self._count = 0
-        self._first, self._latest = math.inf, opened  # arrivals
+        self._first, self._latest = math.inf, self.opened  # arrivals
         self._marks: list[tuple[float, int]] = []  # (arrival, count), for measuring
         self._doubt: float | None = None
         self._lag, self._late, self._strict_until = 0.0, False, -math.inf
-        self._stepped, self._overrun = opened, False
+        self._stepped, self._overrun = self.opened, False
 
     def step(self, pieces: list[Decoded], arrived: float, now: float, silence: str = "no data") -> Batch:
         """`arrived` is when the last of `pieces` came; `silence` is the reason to give if none has for too long."""
@@ -54,10 +53,8 @@ class RateTracker:
             self._take(pieces, arrived)
             batch += self._measure()
         period = 1 / self.rate_hz if self.rate_hz else 0
-        limit = max(
-            SILENT_SECONDS if self.rate_hz and self._count else self._first_sample_timeout, SILENT_PERIODS * period
-        )
-        if not self.down and now - self._latest > limit:
+        timeout = SILENT_SECONDS if self.rate_hz and self._count else self.first_sample_timeout
+        if not self.down and now - self._latest > max(timeout, SILENT_PERIODS * period):
             return batch + self.end(silence, final=False)
         if not self.rate_hz or (not self.started and now - self._first < ANNOUNCE_SECONDS):
             return batch
@@ -83,7 +80,8 @@ class RateTracker:
         # A plug that reports once a minute seems silent until its next sample, which then shows the rate.
         if final or self.rate_hz or held > 2:
             self._held, self._marks = [], []
-        if lost := held * (not self._held):
+        lost = 0 if self._held else held
+        if lost:
             reason += ", before the rate could be measured; state it with --rate"
         if final or not self.down:
             batch.append(Gap(self.source, reason, lost or None, down=True))
@@ -102,11 +100,9 @@ class RateTracker:
                 resumed = resumed or piece.lost is None
                 continue
             count += len(piece.samples)
-            if piece.rate_hz and (piece.rate_hz != self.rate_hz or self._measured):
-                if self._stated_hz and not same_rate(piece.rate_hz, self._stated_hz):
-                    raise UserError(
-                        f"it sends {piece.rate_hz:g} Hz, but --rate says {self._stated_hz:g}; leave --rate out"
-                    )
+            if piece.rate_hz and self.stated_hz and not same_rate(piece.rate_hz, self.stated_hz):
+                raise UserError(f"it sends {piece.rate_hz:g} Hz, but --rate says {self.stated_hz:g}; leave --rate out")
+            if piece.rate_hz:
                 self.rate_hz, self._measured = piece.rate_hz, False
         self._held += pieces
         self._count += count
@@ -114,9 +110,8 @@ class RateTracker:
         if self.rate_hz:
             behind = (arrived - self._latest) * (1 - RATE_TOLERANCE) - count / self.rate_hz
             self._lag = 0.0 if resumed else max(0.0, self._lag + behind)
-            self.faster_than_real_time = not self._measured and self._count / self.rate_hz > 2 * (
-                arrived - self._first + 1
-            )
+            elapsed = arrived - self._first
+            self.faster_than_real_time = not self._measured and self._count / self.rate_hz > 2 * (elapsed + 1)
         if self._measured or not self.rate_hz:
             self._marks.append((arrived, self._count))
         self._latest, self.down = arrived, False
@@ -124,7 +119,7 @@ class RateTracker:
     def _measure(self) -> Batch:
         span = self._marks[-1][0] - self._marks[0][0] if self._marks else 0
         if not self.rate_hz:
-            needed = HASTY_SECONDS if self._latest - self._opened > HASTY_AFTER_SECONDS else MEASURE_SECONDS
+            needed = HASTY_SECONDS if self._latest - self.opened > HASTY_AFTER_SECONDS else MEASURE_SECONDS
             if span >= needed or (span and self._count > MAX_HELD):
                 self._adopt(self._slope())
         elif span >= REMEASURE_SECONDS and len(self._marks) > REMEASURE_ARRIVALS:
@@ -143,17 +138,16 @@ class RateTracker:
         return median((after[1] - before[1]) / max(after[0] - before[0], 1e-6) for before, after in pairs)
 
     def _adopt(self, rate_hz: float) -> None:
-        unchanged = self._former_hz and same_rate(rate_hz, self._former_hz)
-        self.rate_hz = self._former_hz if unchanged else tidy_rate(max(rate_hz, 1e-6), 0.015)
+        unchanged = self.former_hz and same_rate(rate_hz, self.former_hz)
+        self.rate_hz = self.former_hz if unchanged else tidy_rate(max(rate_hz, 1e-6), 0.015)
         self._measured, self._lag = True, 0.0
         self._marks = self._marks[-1:]
 
     def _release(self) -> Batch:
         assert self.rate_hz
         # Samples that came just before a stream's first announcement are of the kind that it announces.
-        announced = (
-            None if self.started else next((p for p in self._held if isinstance(p, Samples) and p.rate_hz), None)
-        )
+        with_rate = (piece for piece in self._held if isinstance(piece, Samples) and piece.rate_hz)
+        announced = None if self.started else next(with_rate, None)
         batch: Batch = []
         for piece in self._held:
             if isinstance(piece, Dropout):
@@ -171,7 +165,7 @@ class RateTracker:
 def _joined(batch: Batch) -> Batch:
     """Neighbouring blocks of one kind as one block."""
     joined: Batch = []
-    for kind, group in groupby(batch, lambda item: item[2:] if isinstance(item, Block) else None):
+    for kind, group in groupby(batch, lambda item: item.format if isinstance(item, Block) else None):
         items = list(group)
         blocks = [item for item in items if isinstance(item, Block)]
         joined += [blocks[0]._replace(samples=np.concatenate([block.samples for block in blocks]))] if kind else items

@@ -1,6 +1,5 @@
 """One port from opening to closing, through any number of reconnections."""
 
-import math
 import re
 import threading
 
@@ -9,15 +8,9 @@ from serial.tools.list_ports_common import ListPortInfo
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.ports.connection import Connection
-from firmware_bridge.ports.serial_transport import (
-    DISCONNECTS,
-    PSEUDO_TERMINALS,
-    SerialTransport,
-    Transport,
-    find_again,
-    usb_device,
-)
-from firmware_bridge.protocols import PROTOCOLS, ppk2, protocol_named
+from firmware_bridge.ports.discovery import find_again, usb_device, usb_id
+from firmware_bridge.ports.serial_transport import DISCONNECTS, PSEUDO_TERMINALS, SerialTransport, Transport
+from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS, Protocol, choose_protocol, protocol_named
 from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
 
@@ -31,6 +24,7 @@ class ReconnectingPort:
         self.error: UserError | None = None  # why it last failed to open
         self.fatal_error: UserError | None = None  # why it will not be tried again
         self._port, self._settings = port, settings
+        self._stated_protocol = protocol_named(settings.protocol) if settings.protocol else None
         self._usb: ListPortInfo | None = None
         self._rate_hz: float | None = None
         self._retry_seconds = RETRY_SECONDS[0]
@@ -42,8 +36,7 @@ class ReconnectingPort:
         transport = None
         try:
             transport, protocol = self._open_transport()
-            wired = not self._port.startswith("mqtt")
-            connection = Connection(transport, self.name, self._settings, protocol, wired, self._rate_hz)
+            connection = Connection(transport, self.name, self._settings, protocol, self._rate_hz)
             with self._lock:
                 if not self._closed.is_set():
                     self.connection, self.error, transport = connection, None, None
@@ -84,10 +77,6 @@ class ReconnectingPort:
         return batch, 0
 
     @property
-    def due(self) -> float:
-        return connection.due if (connection := self.connection) else math.inf
-
-    @property
     def faster_than_real_time(self) -> bool:
         return connection.rate_tracker.faster_than_real_time if (connection := self.connection) else False
 
@@ -105,26 +94,17 @@ class ReconnectingPort:
             if not self.error:
                 return
 
-    def _open_transport(self) -> tuple[Transport, str | None]:
-        protocol, port = self._settings.protocol, self._port
-        if port.startswith(("mqtt://", "mqtts://")):
+    def _open_transport(self) -> tuple[Transport, Protocol | None]:
+        default = PROTOCOLS[DEFAULT_PROTOCOL]
+        if self._port.startswith(("mqtt://", "mqtts://")):
             from firmware_bridge.ports.mqtt_transport import MqttTransport
 
-            return MqttTransport(port, self.name), "lines"
-        if self._usb:  # its old name may now belong to another device
-            if not (found := find_again(self._usb, comports())):
-                raise UserError(f"{self.name} is unplugged")
-            port = found
+            return MqttTransport(self._port, self.name), default
+        # The old name of a USB port may now belong to another device.
+        port = find_again(self._usb, comports()) if self._usb else self._port
+        if port is None:
+            raise UserError(f"{self.name} is unplugged")
         self._usb = usb_device(port) or self._usb
-        if self._usb and (self._usb.vid, self._usb.pid) == ppk2.USB_ID:
-            if protocol and protocol_named(protocol) is not PROTOCOLS["ppk2"]:
-                raise UserError(
-                    f"{self.name} is a PPK2, which other protocols' commands can damage; leave --protocol out"
-                )
-            protocol = "ppk2"
-        if self._settings.supply and protocol_named(protocol or "lines") is not PROTOCOLS["ppk2"]:
-            raise UserError(
-                f"--supply is for a PPK2, and {self.name} is not known to be one; add --protocol ppk2 if it is"
-            )
-        usual = protocol_named(protocol or "lines")
+        protocol = choose_protocol(self._stated_protocol, usb_id(self._usb), self._settings.supply, self.name)
+        usual = protocol or default
         return SerialTransport(port, self._settings.baud or usual.baud, usual.parity, self._settings.dtr), protocol

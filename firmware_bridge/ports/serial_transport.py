@@ -4,14 +4,11 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 import serial
-from serial.tools.list_ports import comports
-from serial.tools.list_ports_common import ListPortInfo
 
 from firmware_bridge.errors import UserError
 
@@ -30,20 +27,25 @@ TTY_BUFFER = 4095  # what one read of a Linux terminal gives at most
 MODEM_MANAGER_SECONDS = 15  # how long it may hold a new ttyACM port
 
 
-class Transport(Protocol):
+class Transport(ABC):
     first_sample_timeout: float  # seconds to wait for a first sample
+    opens_midstream = True
 
+    @abstractmethod
     def read(self) -> bytes:
         """What has arrived, without waiting. An error in DISCONNECTS means that the link is gone."""
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes) -> None:  # noqa: B027
+        """Send `data` to the monitor. A transport that only receives ignores it."""
 
-    def set_speed(self, baud: int, parity: str) -> None: ...
+    def set_speed(self, baud: int, parity: str) -> None:  # noqa: B027
+        """Set the baud rate and the parity ("N" or "E"). A transport that has neither ignores them."""
 
+    @abstractmethod
     def close(self) -> None: ...
 
 
-class SerialTransport:
+class SerialTransport(Transport):
     first_sample_timeout = 5.0  # opening the port reboots many boards
 
     def __init__(self, port: str, baud: int, parity: str, dtr: bool | None) -> None:
@@ -64,7 +66,7 @@ class SerialTransport:
             fcntl.ioctl(self._serial.fileno(), termios.TIOCEXCL)
 
     def _open(self, port: str) -> None:
-        deadline = time.monotonic() + MODEM_MANAGER_SECONDS * ("ttyACM" in os.path.realpath(port))
+        deadline = time.monotonic() + (MODEM_MANAGER_SECONDS if "ttyACM" in os.path.realpath(port) else 0)
         while not self._serial.is_open:
             try:
                 self._serial.open()
@@ -99,26 +101,6 @@ class SerialTransport:
 
 def is_pseudo_terminal(port: str) -> bool:
     return os.path.realpath(port).startswith(PSEUDO_TERMINALS)
-
-
-def usb_device(port: str) -> ListPortInfo | None:
-    if "://" in port or is_pseudo_terminal(port):
-        return None
-    return next((info for info in comports() if info.vid and info.device in (port, os.path.realpath(port))), None)
-
-
-def find_again(known: ListPortInfo, attached: Sequence[ListPortInfo]) -> str | None:
-    """The present name of a USB port: by serial number and interface, or else by its socket."""
-
-    def interface(info: ListPortInfo) -> str:
-        return (info.location or "").partition(":")[2]
-
-    identity = (known.vid, known.pid, known.serial_number, interface(known))
-    alike = [info for info in attached if (info.vid, info.pid, info.serial_number, interface(info)) == identity]
-    same_socket = [info for info in alike if info.location == known.location]
-    # Cheap adapters have no serial number, or all have the same one, such as 0001.
-    found = same_socket or (alike if len(known.serial_number or "") > 4 else [])
-    return found[0].device if found else None
 
 
 def _explain(port: str, error: Exception) -> str:

@@ -1,36 +1,36 @@
 """The monitors' wire formats, by the name that --protocol takes."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.protocols import framed, lines, ppk2, smartpower3
 from firmware_bridge.protocols.base import Decoder, Encoder
 from firmware_bridge.protocols.mains import bl0942, cse7766, pzem
-from firmware_bridge.protocols.ppk2 import samples
-from firmware_bridge.recording import Recording
-from firmware_bridge.settings import Settings
 
 
 class Protocol(NamedTuple):
-    decoder: Callable[[Settings, bool], Decoder]  # the flag: bytes were already flowing when the port opened
-    encoder: Callable[[Recording], Encoder]
+    decoder: type[Decoder]
+    encoder: type[Encoder]
     baud: int = 115_200
     parity: str = "N"
-    rate_hz: float | None = None  # what the virtual plug resamples to, where the monitor has a rate of its own
+    rate_hz: float | None = None
+    usb_id: str = ""
+    usb_name: str = ""
 
 
 PROTOCOLS = {
     "lines": Protocol(lines.LinesDecoder, lines.LinesEncoder),
-    "framed": Protocol(lambda *_: framed.FramedDecoder(), framed.FramedEncoder, 500_000),
-    "ppk2": Protocol(lambda settings, _: ppk2.Ppk2Decoder(settings), ppk2.Ppk2Encoder, rate_hz=samples.RATE_HZ),
-    "smartpower3": Protocol(
-        lambda settings, _: smartpower3.SmartPower3Decoder(settings), smartpower3.SmartPower3Encoder, rate_hz=100
+    "framed": Protocol(framed.FramedDecoder, framed.FramedEncoder, 500_000),
+    "ppk2": Protocol(
+        ppk2.Ppk2Decoder, ppk2.Ppk2Encoder, rate_hz=ppk2.samples.RATE_HZ, usb_id="1915:c00a", usb_name="Nordic PPK2"
     ),
-    "cse7766": Protocol(lambda *_: cse7766.Cse7766Decoder(), cse7766.Cse7766Encoder, 4800, "E", cse7766.FRAME_HZ),
-    "bl0942": Protocol(lambda *_: bl0942.Bl0942Decoder(), bl0942.Bl0942Encoder, 4800, rate_hz=bl0942.RATE_HZ),
-    "pzem": Protocol(lambda *_: pzem.PzemDecoder(), pzem.PzemEncoder, 9600, rate_hz=pzem.RATE_HZ),
+    "smartpower3": Protocol(smartpower3.SmartPower3Decoder, smartpower3.SmartPower3Encoder, rate_hz=100),
+    "cse7766": Protocol(cse7766.Cse7766Decoder, cse7766.Cse7766Encoder, 4800, "E", cse7766.FRAME_HZ),
+    "bl0942": Protocol(bl0942.Bl0942Decoder, bl0942.Bl0942Encoder, 4800, rate_hz=bl0942.RATE_HZ),
+    "pzem": Protocol(pzem.PzemDecoder, pzem.PzemEncoder, 9600, rate_hz=pzem.RATE_HZ),
 }
+DEFAULT_PROTOCOL = "lines"
+BY_USB_ID = {protocol.usb_id: protocol for protocol in PROTOCOLS.values() if protocol.usb_id}
 ALIASES = {"hlw8032": "cse7766", "cse7759b": "cse7766", "pzem004t": "pzem", "tasmota": "lines"}
 
 
@@ -39,3 +39,12 @@ def protocol_named(name: str) -> Protocol:
     if (key := ALIASES.get(key, key)) not in PROTOCOLS:
         raise UserError(f"no protocol {name!r}; choose from {', '.join(PROTOCOLS)}")
     return PROTOCOLS[key]
+
+
+def choose_protocol(stated: Protocol | None, usb_id: str, supply: str | None, port: str) -> Protocol | None:
+    protocol = BY_USB_ID.get(usb_id, stated)
+    if protocol and stated and protocol is not stated:
+        raise UserError(f"{port} is a {protocol.usb_name}, which other protocols can damage; leave --protocol out")
+    if supply and protocol is not PROTOCOLS["ppk2"]:
+        raise UserError(f"--supply is for a PPK2, and {port} is not known to be one; add --protocol ppk2 if it is")
+    return protocol

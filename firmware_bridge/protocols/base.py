@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.recording import Floats, Recording
+from firmware_bridge.settings import Settings
+
+NO_SETTINGS = Settings()
 
 
 class Samples(NamedTuple):
@@ -28,6 +31,13 @@ Decoded = Samples | Dropout
 
 class Decoder(ABC):
     stop_command = b""  # sent before the port closes
+    _buffer = b""  # received, but not yet decoded
+
+    def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
+        self._settings = settings
+
+    def recognises(self, data: bytes) -> bool:
+        return False
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Decoded]:
@@ -45,6 +55,7 @@ class Encoder(ABC):
     """The monitor's side of a protocol, which the virtual plug plays."""
 
     streaming = True  # False while it waits to be started
+    counter = 0  # the index of the next sample
 
     def __init__(self, stream_info: Recording) -> None:
         self.stream_info = stream_info  # gives the rate, the unit and whether the samples are simulated
@@ -59,6 +70,7 @@ class Encoder(ABC):
 
     def skip(self, count: int) -> bytes:
         """Let `count` samples go missing."""
+        self.counter += count
         return b""
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples
-from firmware_bridge.recording import Floats, Recording
+from firmware_bridge.recording import Floats
 
 SYNC = b"\xa5\x5a"
 VERSION = 1
@@ -21,9 +21,10 @@ FRAME_SAMPLES = 125
 
 
 class FramedDecoder(Decoder):
-    def __init__(self) -> None:
-        self._buffer = b""
-        self._next: int | None = None
+    _next: int | None = None
+
+    def recognises(self, data: bytes) -> bool:
+        return bool(self.feed(data))
 
     def feed(self, data: bytes) -> list[Decoded]:
         data = self._buffer + data
@@ -67,10 +68,7 @@ def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> lis
 
 
 class FramedEncoder(Encoder):
-    def __init__(self, stream_info: Recording, counter: int = 0) -> None:
-        super().__init__(stream_info)
-        self._counter = counter
-        self._scale = 0.0
+    _scale = 0.0
 
     def encode(self, samples: Floats) -> bytes:
         finite = np.isfinite(samples)
@@ -78,16 +76,13 @@ class FramedEncoder(Encoder):
         # Steps of 1, 0.1, 0.01 and so on keep readings with few decimals as they are.
         self._scale = max(self._scale, 10.0 ** np.ceil(np.log10(peak / 32767)))
         codes = np.where(finite, np.rint(samples / self._scale), INVALID).astype("<i2")
-        flags = UNIT_FLAGS.index(self.stream_info.unit) | SIMULATED * self.stream_info.simulated
+        info = self.stream_info
+        flags = UNIT_FLAGS.index(info.unit) | (SIMULATED if info.simulated else 0)
         frames = []
         for first in range(0, len(codes), FRAME_SAMPLES):
             part = codes[first : first + FRAME_SAMPLES]
-            frame = HEADER.pack(SYNC, VERSION, flags, len(part), self._counter, self.stream_info.rate_hz, self._scale)
+            frame = HEADER.pack(SYNC, VERSION, flags, len(part), self.counter % WRAP, info.rate_hz, self._scale)
             frame += part.tobytes()
             frames.append(frame + crc_hqx(frame, 0xFFFF).to_bytes(CRC_SIZE, "big"))
             self.skip(len(part))
         return b"".join(frames)
-
-    def skip(self, count: int) -> bytes:
-        self._counter = (self._counter + count) % WRAP
-        return b""

@@ -6,7 +6,7 @@ import fastnumbers
 import numpy as np
 
 from firmware_bridge.parsing import column_names
-from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples, floats
+from firmware_bridge.protocols.base import NO_SETTINGS, Decoded, Decoder, Dropout, Encoder, Samples, floats
 from firmware_bridge.protocols.line_fields import FieldReader
 from firmware_bridge.recording import Floats
 from firmware_bridge.settings import Settings
@@ -43,15 +43,13 @@ class LineSplitter:
 class LinesDecoder(Decoder):
     """Takes the stream for bare numbers after two in a row, or for fields once it sees the wanted one."""
 
-    def __init__(self, settings: Settings, midstream: bool = False) -> None:
+    def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         self._settings = settings
         self._splitter = LineSplitter(midstream)
         self._fields = FieldReader(settings)
         self._bare = False
         self._candidate: list[bytes] = []
         self._announcement = b""
-        self._kind = Samples(floats([]), None)
-        self._factor = 1.0
         self._set_kind(None, None, False)
 
     def interrupt(self) -> None:
@@ -87,7 +85,9 @@ class LinesDecoder(Decoder):
             parts.append(values[first:index])
             first = index + 1
             if line and line != self._announcement:
-                pieces += self._run(parts) + [Dropout("the monitor reported a gap")] * (line == GAP)
+                pieces += self._run(parts)
+                if line == GAP:
+                    pieces.append(Dropout("the monitor reported a gap"))
                 parts = []
                 self._announce(line)
         return pieces + self._run([*parts, values[first:]])
@@ -113,7 +113,7 @@ class LinesEncoder(Encoder):
     def encode(self, samples: Floats) -> bytes:
         rate = np.format_float_positional(self.stream_info.rate_hz or 0, trim="-")
         unit = f" unit={self.stream_info.unit}" if self.stream_info.unit in UNITS else ""
-        announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' * self.stream_info.simulated}"
+        announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' if self.stream_info.simulated else ''}"
         # A reader that joins late drops its first line; the empty one spares the announcement that fate.
         return "\n".join(["", announcement, *samples.astype(str).tolist(), ""]).encode()
 

@@ -4,17 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Recording
+from firmware_bridge.recording import Doubles, Recording
 
 RATE_HZ = 5000
 STATES = ("service", "reboot", "idle", "botnet")
 ATTACKS = ("scan", "flood")  # "botnet" is either of these, drawn by chance
 EPISODE_SECONDS = 9  # how long one draw of drift and workload lasts in a stream
 
-Trace = NDArray[np.float64]
 Random = np.random.Generator
 
 
@@ -58,7 +56,7 @@ def simulate_script(device: str, script: Iterable[tuple[str, float]], seed: int)
             seconds -= EPISODE_SECONDS
 
 
-def _load(device: Device, state: str, time: Trace, random: Random) -> Trace:
+def _load(device: Device, state: str, time: Doubles, random: Random) -> Doubles:
     if state == "reboot":
         return _boot(device, time, random)
     if state == "botnet":
@@ -76,19 +74,19 @@ def _load(device: Device, state: str, time: Trace, random: Random) -> Trace:
     return load
 
 
-def _housekeeping(device: Device, time: Trace, random: Random) -> Trace:
+def _housekeeping(device: Device, time: Doubles, random: Random) -> Doubles:
     beacons = device.radio_w * _square(time, 1 / 0.1024, 0.02, random)
     return beacons + 0.03 * _square(time, 100, 0.06, random) + 0.18 * _pulses(time, 0.8, 0.03, random)
 
 
-def _service(device: Device, time: Trace, random: Random) -> Trace:
+def _service(device: Device, time: Doubles, random: Random) -> Doubles:
     cycle = _square(time, device.work_hz * random.uniform(0.97, 1.03), device.duty * random.uniform(0.8, 1.2), random)
     work = device.work_w * random.uniform(0.6, 1.1) * cycle * (1 + 0.2 * _wander(time, 0.4, random))
     traffic = _pulses(time, device.bursts_hz, 0.08, random) * _pulses(time, 300, 0.0012, random)
     return work + device.radio_w * traffic
 
 
-def _boot(device: Device, time: Trace, random: Random) -> Trace:
+def _boot(device: Device, time: Doubles, random: Random) -> Doubles:
     """Boot loader, unpacking, start-up scripts and joining the network, over and over."""
     phases = [
         -0.08 + 0.05 * _square(time, 180, 0.5, random),
@@ -100,7 +98,7 @@ def _boot(device: Device, time: Trace, random: Random) -> Trace:
     return np.choose(np.searchsorted(ends, (time + random.uniform(0, ends[-1])) % ends[-1]), phases)
 
 
-def _measured(device: Device, load: Trace, time: Trace, random: Random) -> Trace:
+def _measured(device: Device, load: Doubles, time: Doubles, random: Random) -> Doubles:
     """What a sensor reports: smoothed by the supply's capacitors, with drift, noise and 1 mW steps."""
     decay = 0.55 ** np.arange(8)
     smoothed = np.convolve(load, decay / decay.sum())[: len(time)]
@@ -109,12 +107,12 @@ def _measured(device: Device, load: Trace, time: Trace, random: Random) -> Trace
     return np.round(drifted + 0.01 * _wander(time, 2, random) + noise, 3)
 
 
-def _square(time: Trace, hertz: float, duty: float, random: Random) -> Trace:
+def _square(time: Doubles, hertz: float, duty: float, random: Random) -> Doubles:
     turns = time * hertz + random.random()
     return (turns - np.floor(turns) < duty).astype(float)
 
 
-def _pulses(time: Trace, per_second: float, mean_seconds: float, random: Random) -> Trace:
+def _pulses(time: Doubles, per_second: float, mean_seconds: float, random: Random) -> Doubles:
     count = random.poisson(per_second * len(time) / RATE_HZ)
     starts = random.integers(len(time), size=count)
     stops = starts + 1 + (random.gamma(4, mean_seconds / 4, count) * RATE_HZ).astype(int)
@@ -122,6 +120,6 @@ def _pulses(time: Trace, per_second: float, mean_seconds: float, random: Random)
     return (np.cumsum(edges) > 0).astype(float)
 
 
-def _wander(time: Trace, seconds: float, random: Random) -> Trace:
+def _wander(time: Doubles, seconds: float, random: Random) -> Doubles:
     knots = np.arange(0, time[-1] + 2 * seconds, seconds)
     return np.interp(time, knots, random.uniform(-1, 1, len(knots)))

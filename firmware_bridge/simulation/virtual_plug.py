@@ -76,22 +76,19 @@ class VirtualPlug:
     def _steps(self) -> Iterator[tuple[Recording, Floats | None]]:
         """Short stretches of samples; None stands for a gap."""
         for recording in self._recordings:
-            if not recording.rate_hz:
-                raise UserError(f"{recording.name} states no rate; give it with --rate")
-            rate_hz = self._protocol.rate_hz or recording.rate_hz
+            rate_hz = self._protocol.rate_hz or recording.require_rate()
+            ratio = recording.require_rate() / rate_hz
             stream_info = replace(recording, rate_hz=rate_hz)
             size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, FLOOD_SAMPLES)))
             for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
                 if first:
                     yield stream_info, None
-                ratio = recording.rate_hz / rate_hz
                 count = math.ceil((stop - first) / ratio)
                 for start in range(0, count, size):
                     edges = first + (np.arange(start, min(start + size, count) + 1) * ratio).astype(int)
                     yield stream_info, _resampled(recording.samples[:stop], edges, ratio)
 
     def _play(self, stream_info: Recording, samples: Floats | None) -> None:
-        assert stream_info.rate_hz
         self._encoder = self._encoder or self._protocol.encoder(stream_info)
         self._encoder.stream_info = stream_info
         while not (self._reader_connected and self._encoder.streaming):
@@ -101,7 +98,7 @@ class VirtualPlug:
             self._send(self._encoder.skip(GAP_SAMPLES))
             return
         self._send(self._encoder.encode(samples))
-        self._due += len(samples) / stream_info.rate_hz / self._speed
+        self._due += len(samples) / stream_info.require_rate() / self._speed
         self._serve(0)
         while self._reader_connected and (wait := self._due - time.monotonic()) > 0:
             self._serve(min(wait, 0.1))

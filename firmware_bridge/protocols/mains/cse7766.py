@@ -21,14 +21,16 @@ class Cse7766Decoder(MeterDecoder):
     _last: float | None = None
     _held = 0
 
+    def recognises(self, data: bytes) -> bool:
+        self.feed(data[:2048])
+        return self.frames > 1
+
     def is_frame(self, frame: bytes) -> bool:
         known_state = frame[0] in (NORMAL, UNCALIBRATED) or frame[0] >= OVERFLOW
         return frame[1] == 0x5A and known_state and sum(frame[2:23]) % 256 == frame[23]
 
     def watts(self, frame: bytes) -> float | None:
-        volt_gain, volt_period, _, _, gain, period = (
-            int.from_bytes(frame[at : at + 3], "big") for at in range(2, 20, 3)
-        )
+        volt_gain, volt_period, gain, period = (int.from_bytes(frame[at : at + 3], "big") for at in (2, 5, 14, 17))
         overflow = frame[0] & 0x0F if frame[0] >= OVERFLOW else 0
         mains = MAINS_VOLTS[0] * volt_period < volt_gain < MAINS_VOLTS[1] * volt_period
         if frame[0] == UNCALIBRATED or overflow & UNUSABLE or not mains or not period:

@@ -10,11 +10,8 @@ from firmware_bridge.recording import Floats
 class MeterDecoder(Decoder):
     size: int
     rate_hz: float | None = None
-
-    def __init__(self) -> None:
-        self.frames = 0
-        self._buffer = b""
-        self._junk = 0
+    frames = 0
+    _junk = 0
 
     @abstractmethod
     def is_frame(self, frame: bytes) -> bool: ...

@@ -14,7 +14,7 @@ def crc(data: bytes) -> bytes:
     for byte in data:
         value ^= byte
         for _ in range(8):
-            value = (value >> 1) ^ (0xA001 * (value & 1))
+            value = (value >> 1) ^ 0xA001 if value & 1 else value >> 1
     return value.to_bytes(2, "little")
 
 

@@ -6,18 +6,10 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Encoder
-from firmware_bridge.protocols.ppk2.samples import (
-    CODES,
-    NOMINAL_OHMS,
-    RANGES,
-    WordDecoder,
-    amps_table,
-    parse_metadata,
-)
-from firmware_bridge.recording import Floats, Recording
-from firmware_bridge.settings import SUPPLIES, Settings
+from firmware_bridge.protocols.ppk2.samples import CODES, NOMINAL_OHMS, RANGES, WordDecoder, amps_table, parse_metadata
+from firmware_bridge.recording import Floats
+from firmware_bridge.settings import SUPPLIES
 
-USB_ID = (0x1915, 0xC00A)
 START, STOP, METADATA, OUTPUT, VOLTAGE, MODE = (bytes([code]) for code in (0x06, 0x07, 0x19, 0x0C, 0x0D, 0x11))
 ARGUMENT_BYTES = {OUTPUT: 1, VOLTAGE: 2, MODE: 1}
 QUIET_SECONDS, REPLY_SECONDS, ATTEMPTS = 0.1, 1.5, 3
@@ -27,25 +19,21 @@ VIRTUAL_VOLTS = 5.0
 
 class Ppk2Decoder(Decoder):
     stop_command = STOP
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._words: WordDecoder | None = None
-        self._heard = b""
-        self._attempts = 0
-        self._stopped = self._quiet_since = -math.inf
-        self._asked = False
+    _words: WordDecoder | None = None
+    _attempts = 0
+    _stopped = _quiet_since = -math.inf
+    _asked = False
 
     def feed(self, data: bytes) -> list[Decoded]:
         if self._words:
             return self._words.feed(data)
-        self._heard = (self._heard + data)[-8192:]
+        self._buffer = (self._buffer + data)[-8192:]
         return []
 
     def commands(self, now: float) -> list[bytes]:
         if self._words:
             return []
-        _, opening, reply = self._heard.partition(b"Calibrated")
+        _, opening, reply = self._buffer.partition(b"Calibrated")
         if self._asked and b"\nEND" in reply:
             return self._start(parse_metadata(opening + reply))
         if now - self._stopped > REPLY_SECONDS:
@@ -53,8 +41,8 @@ class Ppk2Decoder(Decoder):
                 raise UserError("no PPK2 answers here; if it shows two ports, use the first, or plug it in again")
             self._attempts, self._stopped, self._quiet_since, self._asked = self._attempts + 1, now, now, False
             return [STOP]  # a program that was killed leaves the stream running
-        if not self._asked and self._heard:
-            self._heard, self._quiet_since = b"", now
+        if not self._asked and self._buffer:
+            self._buffer, self._quiet_since = b"", now
         elif not self._asked and now - self._quiet_since >= QUIET_SECONDS:
             self._asked = True
             return [METADATA]
@@ -73,11 +61,8 @@ class Ppk2Decoder(Decoder):
 class Ppk2Encoder(Encoder):
     """A PPK2 with ideal shunts. Power is played as the current that it takes at 5 V."""
 
-    def __init__(self, stream_info: Recording) -> None:
-        super().__init__(stream_info)
-        self.streaming = False
-        self._pending = b""
-        self._counter = 0
+    streaming = False
+    _pending = b""
 
     def answer(self, data: bytes) -> bytes:
         self._pending += data
@@ -94,13 +79,9 @@ class Ppk2Encoder(Encoder):
         amps = samples if self.stream_info.unit == "A" else samples / VIRTUAL_VOLTS
         ranges = np.minimum(np.searchsorted(RANGE_TOPS, amps), RANGES - 1)
         codes = np.nan_to_num(np.rint(amps * np.take(NOMINAL_OHMS, ranges) * (163840 / 1.8 / 4)), nan=CODES)
-        counters = (self._counter + np.arange(len(amps))) % 64
+        counters = (self.counter + np.arange(len(amps))) % 64
         self.skip(len(amps))
         return (codes.clip(0, CODES - 1).astype(int) | ranges << 14 | counters << 18).astype("<u4").tobytes()
-
-    def skip(self, count: int) -> bytes:
-        self._counter += count
-        return b""
 
     def _metadata(self) -> bytes:
         lines = ["Calibrated: 0"]

@@ -22,8 +22,6 @@ SLICE = 1 << 16  # bytes decoded at a time, to stay in the processor's cache
 FAST = (0.18 * 0.82 ** np.arange(96))[::-1].astype(np.float32)
 SLOW = (0.06 * 0.94 ** np.arange(288))[::-1].astype(np.float32)
 
-Bytes = NDArray[np.uint8]
-
 
 def parse_metadata(text: bytes) -> dict[str, float]:
     pairs = re.findall(rb"^(\w+): *(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)\r?$", text, re.MULTILINE)
@@ -34,9 +32,8 @@ def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
     """Amperes for each value of a word's low 17 bits: range, then ADC code."""
     table = np.full((8, CODES), np.nan, np.float32)
     for index, nominal in enumerate(NOMINAL_OHMS):
-        ohms, square, linear, offset, per_volt, bias, gain = (
-            metadata.get(f"{key}{index}", np.nan) for key in ("R", "GS", "GI", "O", "S", "I", "UG")
-        )
+        calibration = (metadata.get(f"{key}{index}", np.nan) for key in ("R", "GS", "GI", "O", "S", "I", "UG"))
+        ohms, square, linear, offset, per_volt, bias, gain = calibration
         plausible = 0.5 < ohms / nominal < 2 and abs(offset) < 4096 and 0.5 < linear < 2 and 0.5 < gain < 2
         if not (plausible and abs(square) < 1e6 and abs(per_volt) + abs(bias) < 1):
             raise UserError(f"the PPK2's calibration of range {index} is missing or corrupt; check it in Nordic's app")
@@ -53,7 +50,7 @@ class RangeFilter:
         self._history = np.empty(0, np.float32)  # the samples that went into the averages
         self._ranges = np.empty(0, np.uint8)
 
-    def apply(self, amps: Floats, ranges: Bytes) -> Floats:
+    def apply(self, amps: Floats, ranges: NDArray[np.uint8]) -> Floats:
         if not len(self._history):
             self._history, self._ranges = np.full(len(SLOW), amps[0]), np.full(3, ranges[0])
         padded = np.concatenate([self._ranges, ranges])
@@ -77,7 +74,6 @@ class WordDecoder(Decoder):
     def __init__(self, table: Floats, simulated: bool = False, filtered: bool = True) -> None:
         self._table, self._simulated = table, simulated
         self._filter = RangeFilter() if filtered else None
-        self._buffer = b""
         self._counter: int | None = None
         self._skipped: int | None = None  # bytes passed over, while the start of a word is being sought
 
@@ -123,9 +119,8 @@ class WordDecoder(Decoder):
                 if self._skipped or self._counter is None:
                     pieces.append(Dropout("bytes were lost or damaged"))
                 else:
-                    pieces.append(
-                        Dropout("the PPK2's counter skipped", (int(counters[start]) - self._counter - 1) % 64)
-                    )
+                    lost = (int(counters[start]) - self._counter - 1) % 64
+                    pieces.append(Dropout("the PPK2's counter skipped", lost))
                 self._counter, self._skipped, self._filter = None, None, self._filter and RangeFilter()
                 return True
         return False

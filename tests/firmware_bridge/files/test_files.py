@@ -178,7 +178,7 @@ def test_ppk2(tmp_path, monkeypatch):
         archive.writestr("session.raw", np.array([(250, 7), (500, 7)], "<f4,<u2").tobytes())
     recording = read_recording(tmp_path / "a.ppk2")
     assert (recording.samples.tolist(), recording.rate_hz, recording.unit) == (pytest.approx([25e-5, 5e-4]), 1000, "A")
-    monkeypatch.setattr("firmware_bridge.files.MAX_UNPACKED", 11)
+    monkeypatch.setattr("firmware_bridge.files.ppk2.MAX_UNPACKED_BYTES", 11)
     with pytest.raises(UserError, match="over the limit"):
         read_recording(tmp_path / "a.ppk2")
 

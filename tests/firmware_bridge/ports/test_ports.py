@@ -19,8 +19,8 @@ from paho.mqtt import publish
 from serial.tools.list_ports_common import ListPortInfo
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.ports import Settings, list_ports, open_ports
-from firmware_bridge.ports.serial_transport import find_again
+from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports.discovery import find_again, list_ports
 from firmware_bridge.protocols.framed import FramedEncoder
 from firmware_bridge.recording import Recording
 from firmware_bridge.simulation.devices import simulate
@@ -47,7 +47,7 @@ def test_a_file_written_at_once_arrives_line_for_line(terminal):
         terminal.close()
         items += collect(batches, went_down)
     assert np.array_equal(samples(items), values.astype(np.float32))
-    assert {block[2:] for block in blocks(items)} == {(2000, None, False)} and items[-1].down
+    assert {block.format for block in blocks(items)} == {(2000, None, False)} and items[-1].down
 
 
 def test_a_flood_waits_for_a_slow_consumer_without_loss(monkeypatch):
@@ -58,7 +58,7 @@ def test_a_flood_waits_for_a_slow_consumer_without_loss(monkeypatch):
         items = collect(batches, enough(len(recording.samples)))
     assert np.array_equal(samples(items), recording.samples)
     assert len(before_first_gap(items)) == 1234
-    assert {block[2:] for block in blocks(items)} == {(5000, "W", True)}
+    assert {block.format for block in blocks(items)} == {(5000, "W", True)}
 
 
 def test_monitors_are_recognised_by_listening_and_troubled_ones_disturb_no_other(terminals, tmp_path):
@@ -264,7 +264,7 @@ def test_the_plug_command_prints_its_path_first():
     with subprocess.Popen([*command, "idle"], stdout=subprocess.PIPE, text=True) as process:
         try:
             with open_ports([process.stdout.readline().strip()], Settings()) as batches:
-                assert blocks(collect(batches, enough(1)))[0][2:] == (5000, "W", True)
+                assert blocks(collect(batches, enough(1)))[0].format == (5000, "W", True)
         finally:
             process.kill()
     refused = subprocess.run([*command, "idle:3,dancing:3"], capture_output=True, text=True)

@@ -123,7 +123,8 @@ def test_listening_recognises_the_monitor_from_any_byte_on(kind):
 def test_framed_counter_wraps_and_tells_loss_from_restart():
     ones = np.ones(100, np.float32)
     stream_info = Recording("", ones, 5000, "W")
-    encoder = FramedEncoder(stream_info, counter=2**32 - 150)
+    encoder = FramedEncoder(stream_info)
+    encoder.counter = 2**32 - 150
     data = encoder.encode(ones) + encoder.encode(ones) + encoder.skip(33) + encoder.encode(ones)
     pieces = FramedDecoder().feed(data + FramedEncoder(stream_info).encode(ones))
     assert losses(pieces) == [Dropout("frames were lost", 33), Dropout("the monitor restarted")]
