@@ -1,1 +1,1 @@
-"""Bytes to samples: power monitors, recording files and a virtual plug."""
+"""Turns bytes into samples. It reads power monitors and recording files, and simulates a plug."""

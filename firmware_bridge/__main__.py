@@ -1,4 +1,4 @@
-"""python -m firmware_bridge: a virtual plug on a pseudo-terminal."""
+"""The command `python -m firmware_bridge`, which runs a virtual plug on a pseudo-terminal."""
 
 import math
 import sys
@@ -16,18 +16,17 @@ from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, simulate, simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
+SCRIPT_HELP = f"STATE:SECONDS,... in a loop. A state with no time never ends. States: {', '.join(STATES + ATTACKS)}."
 app = new_app()
 
 
 @app.command()
 def play(
     device: Annotated[str, typer.Option(help=f"The simulated device: {', '.join(DEVICES)}.")] = "router",
-    script: Annotated[
-        str, typer.Option(help=f"STATE:SECONDS,... repeated; a state alone lasts. {', '.join(STATES + ATTACKS)}.")
-    ] = "service:12,botnet:12",
+    script: Annotated[str, typer.Option(help=SCRIPT_HELP)] = "service:12,botnet:12",
     replay: Annotated[Path | None, typer.Option(help="Play this recording once, in place of the simulator.")] = None,
     protocol: Annotated[str, typer.Option(help=f"{', '.join(PROTOCOLS)}.")] = "lines",
-    speed: Annotated[float, typer.Option(help="Times real time; inf is as fast as it is read.")] = 1.0,
+    speed: Annotated[float, typer.Option(help="A multiple of real time; inf plays as fast as it is read.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="The simulator's seed.")] = 0,
     rate: Rate = None,
     column: Column = None,
@@ -41,7 +40,7 @@ def play(
     else:
         steps = [_parse_step(step) for step in script.split(",")]
         for state, _ in steps:
-            simulate(device, state, 0, seed)  # refuses a wrong name now, not in the middle of the story
+            simulate(device, state, 0, seed)  # Refuse a wrong name now, before playing starts.
         recordings, playing = simulate_script(device, cycle(steps), seed), f"a simulated {device} ({script})"
     with suppress(KeyboardInterrupt), VirtualPlug(recordings, protocol, speed) as plug:
         print(plug.path, flush=True)

@@ -2,4 +2,4 @@
 
 
 class UserError(ValueError):
-    """A mistake that the user can put right. The message is one line: the cause, then the fix."""
+    """A mistake that the user can correct. The message is one line that gives the cause, then the fix."""

@@ -13,15 +13,22 @@ Doubles = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    """A recording holds evenly spaced float32 samples of shape [n], and what is known about them.
+
+    `rate_hz` and `unit` ("W" or "A") are None if the file does not state them. Samples were lost just before each index
+    in `gaps`. Each of `labels` is (first sample, label), and applies until the next one.
+    """
+
     name: str
     samples: Floats
-    rate_hz: float | None  # None where the file states none
-    unit: str | None  # "W", "A", or None where the file states none
-    gaps: tuple[int, ...] = ()  # samples were lost just before each of these indexes
-    labels: tuple[tuple[int, str], ...] = ()  # (first sample, label); each holds until the next
+    rate_hz: float | None
+    unit: str | None
+    gaps: tuple[int, ...] = ()
+    labels: tuple[tuple[int, str], ...] = ()
     simulated: bool = False
 
     def require_rate(self) -> float:
+        """Return the rate in Hz, or raise a UserError that asks for --rate."""
         if not self.rate_hz:
             raise UserError(f"{self.name} does not state its rate; give the samples per second with --rate")
         return self.rate_hz

@@ -1,4 +1,4 @@
-"""What the user can state about a port. Whatever is None is recognised, announced or measured."""
+"""The options of a port."""
 
 import math
 from dataclasses import dataclass
@@ -11,15 +11,22 @@ SUPPLIES = ("ampere", "source")
 
 @dataclass(frozen=True)
 class Settings:
+    """Settings hold what the user stated about a port. A field that is None is detected or measured instead.
+
+    `volts` is the device's supply voltage, which turns a current into power. `supply` makes a PPK2 switch the device
+    on, in that mode and at `volts`. `scale` is a board's correction factor, or -1 for a sensor that is wired backwards.
+    `dtr=False` holds DTR and RTS low, for boards that they would reset.
+    """
+
     protocol: str | None = None
     baud: int | None = None
     rate_hz: float | None = None
     column: str | None = None
     unit: str | None = None
-    volts: float | None = None  # the device's supply voltage, which turns a current into power
-    supply: str | None = None  # PPK2 only: switch the device on, in this mode and at `volts`
-    scale: float | None = None  # a board's correction factor; -1 for a sensor that is wired backwards
-    dtr: bool | None = None  # False holds DTR and RTS low, for boards that reset on them
+    volts: float | None = None
+    supply: str | None = None
+    scale: float | None = None
+    dtr: bool | None = None
 
     def __post_init__(self) -> None:
         for option, value in ("--baud", self.baud), ("--rate", self.rate_hz), ("--volts", self.volts):

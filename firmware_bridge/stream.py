@@ -1,4 +1,4 @@
-"""What a live port or a replay delivers, a tick at a time."""
+"""The blocks of samples and the gaps that a live port or a replay delivers, in batches."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from firmware_bridge.recording import Floats, Recording
 
-REPLAY_BLOCK = 1 << 18
+REPLAY_BLOCK_SAMPLES = 1 << 18
 
 
 class Block(NamedTuple):
-    """Consecutive samples. An unreadable value keeps its place, as NaN."""
+    """A block holds consecutive samples of one source, as float32 of shape [n]. An unreadable value is NaN."""
 
     source: str
     samples: Floats
@@ -20,22 +20,24 @@ class Block(NamedTuple):
 
     @property
     def format(self) -> tuple[float, str | None, bool]:
+        """Return (rate in Hz, unit, simulated). Only blocks of the same format can be joined."""
         return self.rate_hz, self.unit, self.simulated
 
 
 class Gap(NamedTuple):
-    """The next block of this source does not follow on from the last."""
+    """A gap says that the source's next block does not continue its last one."""
 
     source: str
     reason: str
-    lost: int | None = None  # samples, where they can be counted
-    down: bool = False  # the source is silent or unplugged until its next block
+    lost: int | None = None  # The number of samples lost, if it is known.
+    down: bool = False  # The source is silent or unplugged until its next block.
 
 
 Batch = list[Block | Gap]
 
 
-def replay(recording: Recording, rate_hz: float, block: int = REPLAY_BLOCK) -> Iterator[Batch]:
+def replay(recording: Recording, rate_hz: float, block: int = REPLAY_BLOCK_SAMPLES) -> Iterator[Batch]:
+    """Yield `recording` as a port would, with its gaps, in blocks of at most `block` samples."""
     for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
         if first:
             yield [Gap(recording.name, "samples are missing from the recording")]

@@ -5,7 +5,7 @@ from firmware_bridge.errors import UserError
 PREFIXES = {"k": 1e3, "": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 UNITS = {prefix + base: (base, scale) for base in "WA" for prefix, scale in PREFIXES.items()}
 RATE_TOLERANCE = 0.05
-HOLE = 0.75  # A delay of this many sample periods means that a sample is missing.
+GAP_PERIODS = 0.75  # A delay of this many sample periods means that a sample is missing.
 
 
 def parse_unit(text: str) -> tuple[str, float]:

@@ -1,4 +1,4 @@
-"""The one reader of recordings, for replay and training, and the writer of our own format."""
+"""Reads recordings in every supported format, for replay and training, and writes them as .pwr."""
 
 import math
 from contextlib import closing
@@ -11,13 +11,11 @@ import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import npy, ppk2, pwr
-from firmware_bridge.files.pwr import safe_name
+from firmware_bridge.files.pwr import safe_name as safe_name
 from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import Floats, Recording
 from firmware_bridge.units import parse_unit, same_rate
-
-__all__ = ["SUFFIXES", "read_recording", "safe_name", "write_recording"]
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
 SUFFIXES = (*BINARY_READERS, ".csv", ".tsv", ".txt", ".log", ".jsonl")
@@ -26,9 +24,13 @@ SUFFIXES = (*BINARY_READERS, ".csv", ".tsv", ".txt", ".log", ".jsonl")
 def read_recording(
     path: Path, *, rate_hz: float | None = None, column: str | None = None, unit: str | None = None
 ) -> Recording:
-    """Samples in W or A. The arguments supply what the file leaves unsaid, and may not contradict it."""
+    """Read a recording, and convert its samples to W or A if their unit is known.
+
+    `rate_hz` and `unit` supply what the file does not state, and must not contradict it. `column` names the field to
+    read in a text file.
+    """
     if rate_hz is not None and not 0 < rate_hz < math.inf:
-        raise UserError(f"--rate is {rate_hz:g}; give the samples a second, above 0")
+        raise UserError(f"--rate is {rate_hz:g}; give the samples per second, above 0")
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             recording = _read(path, column, unit)
@@ -44,7 +46,7 @@ def read_recording(
 
 
 def write_recording(recording: Recording, folder: Path, stem: str) -> Path:
-    """A new file in `folder`. A number is added to a name that is taken."""
+    """Write a new .pwr file in `folder` and return its path. If `stem` is taken, a number is added to it."""
     labels, gaps = dict(recording.labels), set(recording.gaps)
     rate_hz = float(recording.rate_hz) if recording.rate_hz else None
     with closing(pwr.Writer(folder, stem, pwr.Start(rate_hz, recording.unit, recording.simulated))) as writer:
@@ -64,16 +66,15 @@ def _read(path: Path, column: str | None, unit: str | None) -> Recording:
         recording = Recording(str(path), samples, None, None)
     else:
         return read_text(path, column, unit)
-    if recording.unit and unit:  # stored values are scaled already, so only the kind can be at odds
-        column_names.conversion("", recording.unit, parse_unit(unit)[0])
-        return recording
+    if recording.unit and unit:  # Stored values are already in W or A, so only the base unit has to agree.
+        unit = parse_unit(unit)[0]
     base, factor = column_names.conversion("", recording.unit, unit)
     samples = recording.samples if factor == 1 else (recording.samples.astype(float) * factor).astype(np.float32)
     return replace(recording, samples=samples, unit=base)
 
 
 def _bare_numbers(path: Path) -> Floats | None:
-    """The short way through a file that has nothing but one number on each line."""
+    """Read a file with one number per line quickly. Return None if it holds anything else."""
     chunks = [np.empty(0, np.float32)]
     with path.open("rb") as file:
         while text := file.read(1 << 16):

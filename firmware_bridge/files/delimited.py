@@ -1,4 +1,4 @@
-"""Delimited text as monitors' programs and spreadsheets save it."""
+"""Reads delimited text, as monitors' programs and spreadsheets save it."""
 
 import csv
 import math
@@ -18,10 +18,10 @@ from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY
 from firmware_bridge.recording import Doubles
 
-MAX_LINE = 1 << 20  # characters; a row of 7500 doubles takes a fifth of that
-SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # the last stands for a single column
+MAX_LINE = 1 << 20  # A row of 7500 doubles takes a fifth of this many characters.
+SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # The last one stands for a single column.
 
-ARDUINO_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d{3}) ->\s*")  # the serial monitor puts it before every line
+ARDUINO_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d{3}) ->\s*")  # The serial monitor starts every line with this.
 MISSING = re.compile(r"|-|-?nan|-?inf|ovf|na|#?n/a|null|none|err|error|#[a-z/0]+[!?]", re.IGNORECASE)
 UNIT_CELL = re.compile(r"|-|[kmuµμn]?[WAVs]|[CJ]|sec", re.IGNORECASE)
 FOOTER = re.compile(r"```.*|(total|sum|average|mean):?", re.IGNORECASE)
@@ -34,35 +34,38 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Table:
+    """A table has a header ("1", "2", ... if the file has none), and rows of that length that can be read once."""
+
     path: Path
-    header: Row  # "1", "2", ... where the file has none
-    rows: Iterator[Row]  # read on demand, once; each is as long as the header
+    header: Row
+    rows: Iterator[Row]
     separator: str = "\n"
 
     def numbers(self, cells: Sequence[str]) -> Doubles:
-        """The cells of a row or a column, with decimal commas understood. An unreadable one gives NaN."""
+        """Convert the cells of a row or column to numbers of shape [cells]. An unreadable cell gives NaN.
+
+        1,234 has a decimal comma if another cell proves that, or if nothing suggests otherwise. A number that may have
+        a thousands separator is an error. That includes 1.002 beside 973 in a file with semicolons, since such files
+        usually have decimal commas.
+        """
         values = fastnumbers.try_array(cells, dtype=np.float64, on_fail=np.nan)
         failed = {index: cells[index].strip().replace("\N{MINUS SIGN}", "-") for index in np.where(np.isnan(values))[0]}
         grouped = [cell for cell in failed.values() if GROUPED.fullmatch(cell)]
         commas = [cell for cell in failed.values() if DECIMAL_COMMA.fullmatch(cell)]
-        # 1,234 is a fraction where another cell proves the decimal comma, or where nothing speaks against it.
-        doubted = len(grouped) == len(commas) and (self.separator == "," or len(failed) < len(cells))
-        if unclear := set(grouped) if doubted else set(grouped) - set(commas):
-            raise self._grouped(min(unclear))
-        # Semicolons hint at a decimal comma, so that 1.002 beside 973 is likely a thousand and two.
+        ambiguous = len(grouped) == len(commas) and (self.separator == "," or len(failed) < len(cells))
+        unclear = sorted(set(grouped) if ambiguous else set(grouped) - set(commas))
         dotted = [cell for cell in cells if "." in cell] if self.separator == ";" else []
         if dotted and all(map(GROUPED.fullmatch, dotted)) and any(re.fullmatch(r"\d{3}", cell) for cell in cells):
-            raise self._grouped(dotted[0])
+            unclear += dotted
+        if unclear:
+            raise UserError(f"{self.path}: {unclear[0]!r} may hold a thousands separator; save numbers without one")
         repaired = [cell.replace(",", ".") for cell in failed.values()]
         values[list(failed)] = fastnumbers.try_array(repaired, dtype=np.float64, on_fail=np.nan)
         return values
 
-    def _grouped(self, cell: str) -> UserError:
-        return UserError(f"{self.path}: {cell!r} may hold a thousands separator; save numbers without one")
-
 
 def read_table(path: Path) -> Table:
-    """The header and rows of a table, whatever its separator, less any title, comments and empty rows."""
+    """Read a table with any separator, leaving out its title, comments, totals and empty rows."""
     lines = text_lines(path)
     head = first_lines(lines)
     separator = _separator(path, [ARDUINO_STAMP.sub("", line) for line in head])
@@ -72,23 +75,23 @@ def read_table(path: Path) -> Table:
         lines = (ARDUINO_STAMP.sub(rf"\1{separator}", line) for line in lines)
     rows = _split(path, lines, separator)
     top = list(islice(rows, len(head)))
-    if separator == "\t" and all("" in row[1:] for row in top[len(top) // 2 :]) and _lined_up(top):
+    if separator == "\t" and all("" in row[1:] for row in top[len(top) // 2 :]) and _tabs_only_align(top):
         top = [_filled(row) for row in top]
         header, first = _find_header(top, separator)
-        # A short row does not show which of its cells is missing.
-        lined = (row if len(row) >= len(header) else row[:1] for row in chain(top[first:], map(_filled, rows)))
-        top, rows = [], lined
+        # It is unknown which cell a short row lacks, so only its first is kept.
+        aligned = (row if len(row) >= len(header) else row[:1] for row in chain(top[first:], map(_filled, rows)))
+        top, rows = [], aligned
     else:
         header, first = _find_header(top, separator)
     if stamped:
         header = ["time", *header[1:]]
-    labelled = column_names.is_label(header[0])  # then the first cell is the user's own text
-    body = (row for row in chain(top[first:], rows) if labelled or not _is_remark(row[0]))
-    return Table(path, header, (_fit(path, row, len(header), separator) for row in body), separator)
+    labelled = column_names.is_label(header[0])  # A label may look like a comment or a total.
+    body = (row for row in chain(top[first:], rows) if labelled or not _is_comment_or_footer(row[0]))
+    return Table(path, header, (_fit_to_header(path, row, len(header), separator) for row in body), separator)
 
 
 def text_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file that are not blank."""
+    """Yield the lines of a UTF-8 file that are not blank."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             while line := file.readline(MAX_LINE):
@@ -101,7 +104,7 @@ def text_lines(path: Path) -> Iterator[str]:
 
 
 def first_lines(lines: Iterator[str]) -> list[str]:
-    """Enough lines to get past a title and see the shape of the data."""
+    """Take enough lines to get past a title and show the layout of the data."""
     head, size = [], 0
     for line in lines:
         head.append(line)
@@ -114,7 +117,7 @@ def first_lines(lines: Iterator[str]) -> list[str]:
 def _separator(path: Path, head: list[str]) -> str:
     def score(separator: str) -> int:
         rows = _split(path, head, separator)
-        if separator == " ":  # "4.5 mW" is one cell
+        if separator == " ":  # "4.5 mW" is one cell.
             rows = (row for row in rows if not QUANTITY.fullmatch(" ".join(row)))
         return sum((len(row) > 1 or separator == "\n") and any(map(_is_number, row)) for row in rows)
 
@@ -125,7 +128,7 @@ def _separator(path: Path, head: list[str]) -> str:
 
 
 def _split(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """A line is a row, so that a stray quote cannot swallow the rest of the file."""
+    """Split each line into one row, so that a stray quote cannot swallow the rest of the file."""
     for line in lines:
         line = line.strip() if separator == " " else line.rstrip("\n")
         if '"' not in line:
@@ -139,7 +142,7 @@ def _split(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
             yield row
 
 
-def _is_remark(cell: str) -> bool:
+def _is_comment_or_footer(cell: str) -> bool:
     return bool(FOOTER.fullmatch(cell) or (cell.startswith("#") and not MISSING.fullmatch(cell)))
 
 
@@ -153,28 +156,31 @@ def _filled(row: Row) -> Row:
     return [cell for cell in row if cell.strip()]
 
 
-def _lined_up(top: list[Row]) -> bool:
-    """Whether runs of tabs only line columns up, and so mark no empty cells."""
+def _tabs_only_align(top: list[Row]) -> bool:
+    """Tell whether repeated tabs only align the columns, and so do not mark empty cells."""
     return all(len(_filled(row)) < len(row) for row in top if not any(map(_is_number, row)) and len(_filled(row)) > 2)
 
 
 def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
-    """The column names, and the index of the first row of data."""
-    shapes = [tuple(index for index, cell in enumerate(row) if _is_number(cell)) for row in top]
-    usual = Counter(filter(None, reversed(shapes))).most_common(1)[0][0]
-    first = shapes.index(usual)
+    """Return the column names and the index of the first row of data.
+
+    A row's pattern is the positions of its numbers, and data rows have the most common pattern. With no header, a row
+    such as 31,05 is one number with a decimal comma, because no program pads a whole number with a zero.
+    """
+    patterns = [tuple(index for index, cell in enumerate(row) if _is_number(cell)) for row in top]
+    usual = Counter(filter(None, reversed(patterns))).most_common(1)[0][0]
+    first = patterns.index(usual)
     if first and len(top[first - 1]) == len(top[first]) > 8 and any(map(column_names.is_label, top[first - 1])):
-        return _names(top[first - 1]), first  # numbered columns, whose row has another shape than the data's
+        return _names(top[first - 1]), first  # This header numbers its columns, in another pattern than the data's.
     width = max(index for index, cell in enumerate(top[first]) if cell.strip()) + 1
-    counting = width > 8 and [top[first][index].strip() for index in usual] == [str(n) for n in range(len(usual))]
+    numbered = width > 8 and [top[first][index].strip() for index in usual] == [str(n) for n in range(len(usual))]
     labelled = [any(map(column_names.is_label, row)) for row in top[: first + 1]]
-    if counting or (labelled[-1] and not any(labelled[:-1])):  # a header such as 0,1,2,...,label
+    if numbered or (labelled[-1] and not any(labelled[:-1])):  # The header looks like data, as in 0,1,2,...,label.
         return _names(top[first]), first + 1
-    texts = [index for index in range(first) if not shapes[index] and not _is_gone(top[index])]
-    needed = math.ceil(width / 2) if separator == "," else width  # decimal commas double a row's fields
+    texts = [index for index in range(first) if not patterns[index] and not _is_missing_data(top[index])]
+    needed = math.ceil(width / 2) if separator == "," else width  # Decimal commas double a row's fields.
     titles = [index for index in texts if len(_names(top[index])) >= needed and not _is_units(top[index])]
     if not titles:
-        # No program pads a whole number as in 31,05, so that comma is a decimal one.
         if separator == "," and width == 2 and any(re.fullmatch(r"0\d+", row[-1]) for row in top if len(row) == 2):
             width = 1
         start = next(index for index, row in enumerate(top) if index not in texts and len(row) >= width)
@@ -189,8 +195,8 @@ def _find_header(top: list[Row], separator: str) -> tuple[Row, int]:
     return header, next(index for index in range(last + 1, first + 1) if index not in texts)
 
 
-def _is_gone(row: Row) -> bool:
-    """Whether a row without numbers is one of data whose values are missing."""
+def _is_missing_data(row: Row) -> bool:
+    """Tell whether a row without numbers is a data row whose values are all missing."""
     return all(MISSING.fullmatch(cell.strip()) or CLOCK_TIME.fullmatch(cell.strip()) for cell in row)
 
 
@@ -205,22 +211,23 @@ def _names(row: Row) -> Row:
     return header
 
 
-def _fit(path: Path, row: Row, width: int, separator: str) -> Row:
+def _fit_to_header(path: Path, row: Row, width: int, separator: str) -> Row:
+    """Return `row` with exactly `width` cells, or raise a UserError if it has too many values."""
     if len(row) <= width or not any(map(str.strip, row[width:])):
         return row if len(row) == width else (row + [""] * width)[:width]
-    if separator == "," and len(paired := _pair(row)) == width:
-        return paired
+    if separator == "," and len(joined := _join_decimals(row)) == width:
+        return joined
     advice = "if commas also mark decimals, save it with semicolons" if separator == "," else "correct that row"
     raise UserError(f"{path}: the row {separator.join(row)[:60]!r} has {len(row)} fields, not {width}; {advice}")
 
 
-def _pair(row: Row) -> Row:
-    """Join the halves of numbers whose decimal commas were taken for separators. Empty if one has no fraction."""
-    paired, cells = [], iter(_filled(row))
+def _join_decimals(row: Row) -> Row:
+    """Rejoin numbers that were split at their decimal commas. Return [] if one has no fraction."""
+    joined, cells = [], iter(_filled(row))
     for cell in cells:
         if WHOLE.fullmatch(cell.strip()):
             if not FRACTION.fullmatch(fraction := next(cells, "").strip()):
                 return []
             cell = f"{cell}.{fraction}"
-        paired.append(cell)
-    return paired
+        joined.append(cell)
+    return joined

@@ -23,6 +23,7 @@ class _Metadata(msgspec.Struct):
 
 
 def read_ppk2(path: Path) -> Recording:
+    """Read the current in amperes, and its rate."""
     try:
         with zipfile.ZipFile(path) as archive:
             metadata = msgspec.json.decode(_unpack(archive, "metadata.json", 1 << 20), type=_Metadata).metadata

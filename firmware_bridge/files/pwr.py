@@ -1,4 +1,4 @@
-"""Our own recording format: a signature, a version, then checked records that are only ever appended."""
+"""The .pwr recording format: a signature, a version, then checksummed records that are only ever appended."""
 
 import os
 import re
@@ -19,25 +19,31 @@ from firmware_bridge.recording import Floats, Recording
 SUFFIX = ".pwr"
 SIGNATURE = b"powerrt\n"
 VERSION = 1
-PREFIX = struct.Struct("<III")  # length, the length inverted, CRC-32 of the payload
-RECORD_SAMPLES = 1 << 20
+RECORD_HEADER = struct.Struct("<III")  # length, the length inverted, CRC-32 of the payload
+MAX_RECORD_SAMPLES = 1 << 20
 
 
 class Start(msgspec.Struct, tag="start", frozen=True):
+    """The first record gives the format of the samples."""
+
     rate_hz: float | None
     unit: str | None
     simulated: bool
 
 
 class SamplesRecord(msgspec.Struct, tag="samples"):
-    data: bytes  # float32, little-endian
+    """This record holds samples as little-endian float32."""
+
+    data: bytes
 
 
 class GapRecord(msgspec.Struct, tag="gap"):
-    pass
+    """This record marks a place where samples were lost."""
 
 
 class Label(msgspec.Struct, tag="label"):
+    """This record labels the samples that follow it."""
+
     text: str
 
 
@@ -45,7 +51,7 @@ Record = Start | SamplesRecord | GapRecord | Label
 
 
 class Writer:
-    """A new file. What `add` returns from is with the operating system, and so outlives a kill."""
+    """A writer appends records to a new file. It has no buffer, so what was added survives a killed process."""
 
     def __init__(self, folder: Path, stem: str, start: Start) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,17 +65,21 @@ class Writer:
         self.add(start)
 
     def add(self, record: Record) -> None:
+        """Append one record."""
         payload = msgspec.msgpack.encode(record)
-        self._write(PREFIX.pack(len(payload), len(payload) ^ 0xFFFFFFFF, zlib.crc32(payload)) + payload)
+        self._write(RECORD_HEADER.pack(len(payload), len(payload) ^ 0xFFFFFFFF, zlib.crc32(payload)) + payload)
 
     def add_samples(self, samples: Floats) -> None:
-        for first in range(0, len(samples), RECORD_SAMPLES):
-            self.add(SamplesRecord(samples[first : first + RECORD_SAMPLES].astype("<f4").tobytes()))
+        """Append samples of shape [n], in as many records as they need."""
+        for first in range(0, len(samples), MAX_RECORD_SAMPLES):
+            self.add(SamplesRecord(samples[first : first + MAX_RECORD_SAMPLES].astype("<f4").tobytes()))
 
     def sync(self) -> None:
+        """Flush the file to the disk."""
         os.fsync(self._file)
 
     def close(self) -> None:
+        """Flush the file to the disk, and close it."""
         with self._file:
             self.sync()
 
@@ -82,12 +92,13 @@ class Writer:
 
 
 def safe_name(text: str) -> str:
-    """`text` as a file name that stays inside its folder, on any system."""
+    """Turn `text` into a file name that is valid on any system and cannot leave its folder."""
     name = re.sub(r"[^\w.+-]+", "_", text).strip("._-").encode()[:100].decode(errors="ignore")
     return f"_{name}" if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.I) else name or "unnamed"
 
 
 def read_pwr(path: Path) -> Recording:
+    """Read a .pwr file. A half-written last record is ignored, and earlier damage is an error."""
     start, length = Start(None, None, False), 0
     chunks, gaps, labels = [], set(), {}
     for record in _records(path.read_bytes()):
@@ -102,25 +113,25 @@ def read_pwr(path: Path) -> Recording:
             start = record
     samples = np.frombuffer(bytearray().join(chunks), "<f4")
     inner_gaps = tuple(sorted(gaps - {0, length}))
-    runs = tuple(run for run in labels.items() if run[0] < length)
-    return Recording(str(path), samples, start.rate_hz, start.unit, inner_gaps, runs, start.simulated)
+    label_starts = tuple((first, label) for first, label in labels.items() if first < length)
+    return Recording(str(path), samples, start.rate_hz, start.unit, inner_gaps, label_starts, start.simulated)
 
 
 def _records(data: bytes) -> Iterator[Record]:
     if not SIGNATURE.startswith(data[: len(SIGNATURE)]):
-        raise UserError("this is not a powerrt recording; give it the ending of its real format")
-    at = len(SIGNATURE) + 1
-    if len(data) >= at and data[at - 1] > VERSION:
-        raise UserError(f"it is in format {data[at - 1]}, and this powerrt reads up to {VERSION}; upgrade powerrt")
+        raise UserError("this is not a powerrt recording; give it the extension of its real format")
+    offset = len(SIGNATURE) + 1
+    if len(data) >= offset and data[offset - 1] > VERSION:
+        raise UserError(f"it is in format {data[offset - 1]}, and this powerrt reads up to {VERSION}; upgrade powerrt")
     decoder = msgspec.msgpack.Decoder(Record)
-    while at + PREFIX.size <= len(data):
-        length, inverted, crc = PREFIX.unpack_from(data, at)
-        sound = length ^ inverted == 0xFFFFFFFF
-        end = at + PREFIX.size + (length if sound else 0)
-        payload = data[at + PREFIX.size : end]
-        if not sound or zlib.crc32(payload) != crc:
-            if data[end:].strip(b"\0"):  # a power cut can leave zeros after a torn record
-                raise UserError(f"it is damaged at byte {at}; restore it, or keep its start with: head -c {at}")
+    while offset + RECORD_HEADER.size <= len(data):
+        length, inverted, crc = RECORD_HEADER.unpack_from(data, offset)
+        length_ok = length ^ inverted == 0xFFFFFFFF
+        end = offset + RECORD_HEADER.size + (length if length_ok else 0)
+        payload = data[offset + RECORD_HEADER.size : end]
+        if not length_ok or zlib.crc32(payload) != crc:
+            if data[end:].strip(b"\0"):  # A power cut can leave zeros after a half-written record.
+                raise UserError(f"it is damaged at byte {offset}; restore it, or keep its start: head -c {offset}")
             return
         yield decoder.decode(payload)
-        at = end
+        offset = end

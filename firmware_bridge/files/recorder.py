@@ -1,4 +1,4 @@
-"""Live ticks to labelled recordings on disk."""
+"""Writes live batches to labelled recordings on disk."""
 
 import math
 import time
@@ -14,9 +14,10 @@ SYNC_SECONDS = 0.5
 
 
 def record(batches: Iterable[Batch], label: str, folder: Path, seconds: float | None, sources: int = 1) -> list[Path]:
-    """Write `folder/<label>/<time>.pwr` for each source, and a further file if its rate or unit changes.
+    """Write `folder/<label>/<time>.pwr` for each source, and return the paths.
 
-    Stops when `batches` end, or when all `sources` have shown up and each that is not down has `seconds` of samples.
+    A change of rate or unit starts another file. Recording stops when `batches` end, or when all `sources` have
+    appeared and each one that is not down has `seconds` of samples.
     """
     if not label.strip():
         raise UserError("the label is empty; name what the device is doing, such as --label normal")
@@ -24,7 +25,7 @@ def record(batches: Iterable[Batch], label: str, folder: Path, seconds: float | 
         raise UserError(f"--seconds is {seconds:g}; give a time above 0, or leave it out to record until Ctrl-C")
     paths: list[Path] = []
     writers: dict[str, Writer] = {}
-    left: dict[str, float] = {}  # seconds still wanted
+    left: dict[str, float] = {}  # The seconds that each source still has to record.
     down: dict[str, bool] = {}
     synced = time.monotonic()
     with ExitStack() as stack:

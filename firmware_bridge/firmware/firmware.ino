@@ -49,13 +49,13 @@ void setup() {
 }
 
 void loop() {
-    // Signed, so that it stays right when micros() wraps after 71 minutes.
+    // The difference is signed, so that it stays right when micros() wraps after 71 minutes.
     const int32_t late = (int32_t)(micros() - due);
     if (late >= 0) {
-        // A period that has passed is marked as missed; a late reading in its place would bend time.
+        // A period that has passed is marked as missed; a late reading in its place would distort the timing.
         powerrt_add(&stream, late < (int32_t)PERIOD_US ? powerrt_ina_sample(&ina) : POWERRT_INVALID);
         due += PERIOD_US;
-        send_byte();  // a sample makes 2.15 bytes, which must leave even if there is no idle time
+        send_byte();  // Each sample adds 2.15 bytes, which must be sent even if there is no idle time.
         send_byte();
     }
     send_byte();

@@ -24,7 +24,7 @@ void powerrt_begin(powerrt_stream *stream, float rate_hz, float scale, uint8_t u
     stream->rate_hz = rate_hz;
     stream->scale = scale;
     stream->unit = unit;
-    uint32_t samples = (uint32_t)rate_hz / 20; /* a frame lasts 50 ms at most, so that it is not taken for silence */
+    uint32_t samples = (uint32_t)rate_hz / 20; /* A frame lasts at most 50 ms, or the wait would look like silence. */
     stream->frame_samples = samples < 1 ? 1 : samples > 125 ? 125 : (uint8_t)samples;
 }
 

@@ -13,10 +13,10 @@ static const struct {
     float shunt_volts;
     int16_t full_scale;
 } CHIPS[] = {
-    /* These two are too slow to convert both, so they give the shunt only; the bus is read once. */
+    /* These two are too slow to convert both voltages, so only the shunt is sampled, and the bus is read once. */
     [POWERRT_INA219] = {0x00, 0x000, 0x02, 3, 4e-3f, 0x00, 0x380D, 0x01, 10e-6f, 32000},
     [POWERRT_INA226] = {0xFF, 0x226, 0x02, 0, 1.25e-3f, 0x00, 0x4005, 0x01, 2.5e-6f, 32767},
-    /* This one converts both in 168 us, and gives power. */
+    /* This one converts both voltages in 168 us, and gives power. */
     [POWERRT_INA228] = {0x3F, 0x228, 0x05, 0, 3.125e-3f, 0x01, 0xB240, 0x08, 0, 32767},
 };
 
@@ -43,7 +43,7 @@ bool powerrt_ina_begin(powerrt_ina *ina) {
     uint32_t value;
     if (CHIPS[chip].id_register && !(get(ina, CHIPS[chip].id_register, &value) && value >> 4 == CHIPS[chip].id))
         return false;
-    if (!set(ina, 0x00, 0x8000)) return false; /* a reset; the defaults measure the bus */
+    if (!set(ina, 0x00, 0x8000)) return false; /* After this reset, the chip measures the bus voltage. */
     ina->wait_ms(10);
     if (!get(ina, CHIPS[chip].bus_register, &value)) return false;
     const float volts = (float)(value >> CHIPS[chip].bus_shift) * CHIPS[chip].bus_volts;
@@ -52,7 +52,7 @@ bool powerrt_ina_begin(powerrt_ina *ina) {
     ina->shift = 0;
     ina->watts_per_step = volts * CHIPS[chip].shunt_volts / ina->shunt_ohms;
     if (chip == POWERRT_INA228) {
-        /* With this calibration a step of the power register is 1 uW times 1 ohm. Keep the bits that can be reached. */
+        /* With this calibration a step of the power register is 1 uW times 1 ohm. The shift fits it into 16 bits. */
         if (!set(ina, 0x02, 4096)) return false;
         while ((uint32_t)(163840.0f * 1.1f * volts) >> ina->shift >= 32767) ina->shift++;
         ina->watts_per_step = 1e-6f / ina->shunt_ohms * (float)(1UL << ina->shift);

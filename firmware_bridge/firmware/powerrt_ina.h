@@ -23,10 +23,10 @@ typedef struct {
     uint8_t shift;
 } powerrt_ina;
 
-/* False if the chip does not answer, is another one, or sees no supply voltage. */
+/* Sets the chip up. Returns false if it does not answer, is another model, or sees no supply voltage. */
 bool powerrt_ina_begin(powerrt_ina *ina);
 
-/* Power in steps of watts_per_step, or POWERRT_INVALID. */
+/* Returns the power in steps of watts_per_step, or POWERRT_INVALID. */
 int16_t powerrt_ina_sample(const powerrt_ina *ina);
 
 #ifdef __cplusplus

@@ -1,1 +1,1 @@
-"""What names and lines of text mean, for ports and files alike."""
+"""Parsers of column names and text lines, which ports and files share."""

@@ -1,4 +1,4 @@
-"""What the name of a column or field says: whether it is power, current, time or a label, and its unit."""
+"""Tells from the name of a column or field whether it is power, current, time or a label, and in which unit."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ LABELS = {"label", "class", "state", "under attack"}
 POWER = {"power", "apower", "pwr"}
 CURRENT = {"current"}
 TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "ts"}
-NOT_THE_DRAW = {"min", "max", "peak", "apparent", "reactive", "factor", "limit"}
+EXCLUDED_WORDS = {"min", "max", "peak", "apparent", "reactive", "factor", "limit"}
 
 SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "micros": 1e-6, "ns": 1e-9}
 PREFIX_WORDS = {"k": "k", "kilo": "k", "m": "m", "milli": "m", "u": "u", "micro": "u"}
@@ -25,74 +25,79 @@ SPELLINGS = {name.casefold(): name for name in UNITS} | {
 
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
-    """ "ApparentPower (µW)" gives ("apparent", "power", "uw")."""
+    """Split a name into lower-case words: "ApparentPower (µW)" gives ("apparent", "power", "uw")."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
     return tuple(re.findall(r"[^\W_]+", spaced))
 
 
 def unit_in(name: str) -> str | None:
-    """The unit of power or current that ends `name`."""
+    """Return the unit of power or current at the end of `name`, such as "mW", or None."""
     *stem, last = words(name) or ("",)
-    if last == "a" and (not stem or POWER.intersection(stem)):  # column A, or the power of phase A
+    if last == "a" and (not stem or POWER.intersection(stem)):  # This is column A or phase A, not amperes.
         return None
-    prefix = PREFIX_WORDS.get(stem[-1], "") if stem else ""  # "milli watts", or mW spaced out as "M W"
+    prefix = PREFIX_WORDS.get(stem[-1], "") if stem else ""  # The prefix can be a word, as in "milli watts".
     unit = SPELLINGS.get(last)
     return prefix + unit if unit and unit in ("W", "A") else unit
 
 
 def seconds_in(name: str) -> float | None:
-    """The length of the unit of time that ends `name`."""
+    """Return the seconds in the unit of time at the end of `name`: "time_ms" gives 0.001."""
     return SECONDS.get(words(name)[-1]) if words(name) else None
 
 
 def is_label(name: str) -> bool:
+    """Tell whether `name` is that of a label column."""
     return " ".join(words(name)) in LABELS
 
 
 def is_time(name: str) -> bool:
+    """Tell whether `name` is that of a time column."""
     found = words(name)
     return bool(TIME.intersection(found) or (len(found) == 1 and found[0] in SECONDS)) and not unit_in(name)
 
 
 def measuring(names: Sequence[str], base: str) -> list[str]:
-    """The names that stand for power ("W") or for current ("A"), narrowed to the plainest."""
+    """Return the names that stand for power (`base` "W") or current ("A").
+
+    If some are just "power" or "current", with or without a unit, return only those.
+    """
     stems = POWER if base == "W" else CURRENT
-    found = [
-        name
-        for name in names
-        if (stems.intersection(words(name)) or (unit_in(name) or "").endswith(base))
-        and not NOT_THE_DRAW.intersection(words(name))
-    ]
-    return [name for name in found if " ".join(_stem(name.rpartition(".")[2])) in stems] or found
+    allowed = [name for name in names if not EXCLUDED_WORDS.intersection(words(name))]
+    found = [name for name in allowed if stems.intersection(words(name)) or (unit_in(name) or "").endswith(base)]
+    return [name for name in found if " ".join(_without_unit(name.rpartition(".")[2])) in stems] or found
 
 
-def called(names: Sequence[str], column: str) -> list[str]:
-    """The names that --column can mean: in full, less the unit, or by the end of a JSON path."""
+def matching(names: Sequence[str], column: str) -> list[str]:
+    """Return the names that match --column: exactly, else without their unit, else by the end of a JSON path."""
     wanted = words(column)
     return (
         [name for name in names if name == column]
-        or [name for name in names if wanted in (words(name), _stem(name))]
+        or [name for name in names if wanted in (words(name), _without_unit(name))]
         or [name for name in names if "." in name and words(name)[-len(wanted) :] == wanted]
     )
 
 
-def which_field(names: Sequence[str], column: str | None) -> UserError:
+def column_error(names: Sequence[str], column: str | None) -> UserError:
+    """Return the error that asks the user to choose one of `names` with --column."""
     cause = f"no single field is called {column!r}" if column else "cannot tell which field is the power"
     listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     return UserError(f"{cause}; choose with --column from {listed}")
 
 
-def conversion(name: str, own: str | None, stated: str | None) -> tuple[str | None, float]:
-    """Base unit and factor for a field, from its own unit and the user's --unit, which must agree."""
-    if own and stated and parse_unit(own) != parse_unit(stated):
-        raise UserError(f"the values are in {own}, but --unit says {stated}; leave --unit out, or correct the source")
-    if not (unit := own or stated):
+def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str | None, float]:
+    """Return the base unit ("W", "A" or None) of the field `name`, and the factor that converts its values to it.
+
+    `declared` is the unit that the source gives, and `stated` is the user's --unit. They must not disagree.
+    """
+    if declared and stated and parse_unit(declared) != parse_unit(stated):
+        raise UserError(f"the values are in {declared}, but --unit says {stated}; leave --unit out, or fix the source")
+    if not (unit := declared or stated):
         return None, 1.0
     base, factor = parse_unit(unit)
-    if not own and base == "W" and CURRENT.intersection(words(name)) and not POWER.intersection(words(name)):
+    if not declared and base == "W" and CURRENT.intersection(words(name)) and not POWER.intersection(words(name)):
         raise UserError(f"{name!r} is a current, but --unit says {stated}; give a unit of current, such as mA")
     return base, factor
 
 
-def _stem(name: str) -> tuple[str, ...]:
+def _without_unit(name: str) -> tuple[str, ...]:
     return words(name)[:-1] if unit_in(name) else words(name)

@@ -1,4 +1,4 @@
-"""The named values in one line of text: JSON, as Tasmota and Shelly send it, or `name: value unit`."""
+"""Parses the named values in one line of text: JSON, as Tasmota and Shelly send it, or `name: value unit`."""
 
 import math
 import re
@@ -8,20 +8,17 @@ import msgspec
 
 from firmware_bridge.parsing.column_names import unit_in
 
-# Arduino prints ovf for a float that is out of range.
-NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|(?-i:ovf))"
+NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|(?-i:ovf))"  # Arduino prints ovf on overflow.
 UNIT = r"[a-zµμ%°]{1,5}"
 QUANTITY = re.compile(rf"\s*({NUMBER})\s*({UNIT})?\s*", re.IGNORECASE)
-PAIR = re.compile(
-    rf"(?<![\w.])([a-z][\w ()\[\].µμ]{{0,40}}?)\s*[:=]\s*({NUMBER}(?: *{UNIT}(?! *[:=]))?)(?=[\s,;|]|$)", re.IGNORECASE
-)
-# Fields of Tasmota and Shelly, whose units are fixed by their makers.
-PLUG_UNITS = {"ENERGY.Power": "W", "ENERGY.Current": "A", "apower": "W"}
+NAME = r"(?<![\w.])[a-z][\w ()\[\].µμ]{0,40}?"
+PAIR = re.compile(rf"({NAME})\s*[:=]\s*({NUMBER}(?: *{UNIT}(?! *[:=]))?)(?=[\s,;|]|$)", re.IGNORECASE)
+PLUG_UNITS = {"ENERGY.Power": "W", "ENERGY.Current": "A", "apower": "W"}  # Tasmota and Shelly never send these units.
 RELAY_STATES = re.compile(r"Status\.Power|(StatusSTS\.)?POWER\d*")
 
 
 def parse_fields(line: str) -> dict[str, str]:
-    """Name to value; the value keeps any unit after it. Nested JSON gets dotted names."""
+    """Return each field's value by name, as text that keeps any unit. Nested JSON gets dotted names."""
     if "{" not in line:
         return {" ".join(name.split()): value for name, value in PAIR.findall(line)}
     try:
@@ -31,12 +28,12 @@ def parse_fields(line: str) -> dict[str, str]:
 
 
 def only_fields(line: str) -> bool:
-    """Whether `line` is data throughout. A boot message such as `load:0x3fff0030,len:1184` is not."""
+    """Tell whether `line` holds only data, unlike a boot message such as `load:0x3fff0030,len:1184`."""
     return "{" in line or not PAIR.sub("", line).strip(" \t\r\n,;|>")
 
 
 def quantity(text: str) -> tuple[float, str | None]:
-    """ "4.5 mW" gives (4.5, "mW"). Anything unreadable gives NaN."""
+    """Parse a number and its unit: "4.5 mW" gives (4.5, "mW"). Unreadable text gives NaN."""
     if not (match := QUANTITY.fullmatch(text)):
         return math.nan, None
     value = math.nan if match[1].endswith("ovf") else float(match[1].replace(",", "."))
@@ -44,6 +41,7 @@ def quantity(text: str) -> tuple[float, str | None]:
 
 
 def _flatten(value: object, name: str) -> Iterator[tuple[str, str]]:
+    """Yield (dotted name, value) for each JSON leaf, except a relay's state, which Tasmota also calls power."""
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value, 1):
             yield from _flatten(inner, f"{name}.{key}" if name else str(key))

@@ -1,4 +1,4 @@
-"""Live monitors as ticks. One thread reads every port, so that a slow consumer cannot make a port overflow."""
+"""Reads live monitors into batches. One thread reads every port, so a slow consumer cannot make a port overflow."""
 
 import queue
 import threading
@@ -13,41 +13,44 @@ from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
 
 BATCH_SECONDS = 0.25
-IDLE_SECONDS = 0.4  # the longest wait for a tick
-BATCH_BYTES = 1 << 19  # a flood is passed on sooner
-MAX_PORTS = 180  # pyserial takes five descriptors for each, and waits with select(), which ends at 1024
+IDLE_SECONDS = 0.4  # After this long with no data, an empty batch is yielded.
+BATCH_BYTES = 1 << 19  # A batch is passed on early once this much has arrived.
+MAX_PORTS = 180  # pyserial uses five descriptors per port, and select() handles only 1024.
 
 
 @contextmanager
-def open_ports(ports: list[str], settings: Settings) -> Iterator[Iterator[Batch]]:
-    """Ticks from serial ports, pyserial URLs and mqtt:// topics, for as long as the context lasts."""
-    if not ports:
+def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]]:
+    """Open serial ports, pyserial URLs and mqtt:// topics, and give an endless iterator of their batches.
+
+    If no port opens, the first error is raised. Otherwise a port that failed is reported as down and tried again.
+    """
+    if not names:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
-    if len(ports) > MAX_PORTS:
-        raise UserError(f"{len(ports)} ports are given, and one process reads {MAX_PORTS}; share them among several")
-    channels = [ReconnectingPort(port, settings) for port in dict.fromkeys(ports)]
+    if len(names) > MAX_PORTS:
+        raise UserError(f"{len(names)} ports are given, and one process reads {MAX_PORTS}; share them among several")
+    ports = [ReconnectingPort(name, settings) for name in dict.fromkeys(names)]
     backlog, stop = Backlog(), threading.Event()
-    reader = threading.Thread(target=_read, args=(channels, backlog, stop), name="powerrt reader", daemon=True)
+    reader = threading.Thread(target=_read, args=(ports, backlog, stop), name="powerrt reader", daemon=True)
     try:
-        openers = [threading.Thread(target=channel.open, daemon=True) for channel in channels]
+        openers = [threading.Thread(target=port.open, daemon=True) for port in ports]
         for opener in openers:
             opener.start()
-        reader.start()  # ports that are open do not wait for a slow one
+        reader.start()  # Ports that are already open are read while a slow one opens.
         for opener in openers:
             opener.join()
-        failed = [(channel, channel.error) for channel in channels if channel.error]
-        if len(failed) == len(channels):
+        failed = [(port, port.error) for port in ports if port.error]
+        if len(failed) == len(ports):
             raise failed[0][1]
-        for channel, error in failed:
-            backlog.batches.put([Gap(channel.name, str(error), down=True)])
-            channel.reopen_later()
+        for port, error in failed:
+            backlog.batches.put([Gap(port.name, str(error), down=True)])
+            port.reopen_later()
         yield _batches(backlog)
     finally:
         stop.set()
         if reader.is_alive():
             reader.join()
-        for channel in channels:
-            channel.close()
+        for port in ports:
+            port.close()
 
 
 def _batches(backlog: Backlog) -> Iterator[Batch]:
@@ -61,31 +64,32 @@ def _batches(backlog: Backlog) -> Iterator[Batch]:
         yield batch
 
 
-def _read(channels: list[ReconnectingPort], backlog: Backlog, stop: threading.Event) -> None:
+def _read(ports: list[ReconnectingPort], backlog: Backlog, stop: threading.Event) -> None:
+    """Poll each port when it is due, and put a batch in `backlog` every BATCH_SECONDS, until `stop` is set."""
     try:
-        next_batch, unread = time.monotonic() + 0.05, 0
+        next_batch, undecoded = time.monotonic() + 0.05, 0
         batch: Batch = []
         while not stop.is_set():
             now = time.monotonic()
-            decode = now >= next_batch or unread > BATCH_BYTES
+            decode = now >= next_batch or undecoded > BATCH_BYTES
             if decode:
-                next_batch, unread = (now // BATCH_SECONDS + 1) * BATCH_SECONDS, 0
+                next_batch, undecoded = (now // BATCH_SECONDS + 1) * BATCH_SECONDS, 0
             wake, full = next_batch, backlog.full
-            for channel in channels:
-                if full and channel.connection and channel.faster_than_real_time:
-                    channel.connection.rate_tracker.resume(now)
+            for port in ports:
+                if full and port.connection and port.faster_than_real_time:
+                    port.connection.rate_tracker.resume(now)
                     continue
-                items, size = channel.step(time.monotonic(), decode)
+                items, size = port.step(time.monotonic(), decode)
                 batch += items
-                unread += size
-                if channel.connection:
-                    wake = min(wake, channel.connection.due)
-            if (fatal_error := channels[0].fatal_error) and all(channel.fatal_error for channel in channels):
-                backlog.put(batch[:-1])  # less the gap that says the same
+                undecoded += size
+                if port.connection:
+                    wake = min(wake, port.connection.due)
+            if (fatal_error := ports[0].fatal_error) and all(port.fatal_error for port in ports):
+                backlog.put(batch[:-1])  # The last item is a gap that repeats the error.
                 raise fatal_error
             if decode:
-                backlog.put(batch, {channel.name for channel in channels if channel.faster_than_real_time})
+                backlog.put(batch, {port.name for port in ports if port.faster_than_real_time})
                 batch = []
             time.sleep(max(0, wake - time.monotonic()))
-    except Exception as error:  # the consumer must hear of it, or a dead reader would look like a quiet port
+    except Exception as error:  # The consumer must see it, or a dead reader would look like a quiet port.
         backlog.batches.put(error)

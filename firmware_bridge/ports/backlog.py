@@ -1,4 +1,4 @@
-"""The bounded queue between the reader and the consumer. What does not fit is counted, and reported as a gap."""
+"""The bounded queue between the reader thread and the consumer."""
 
 import queue
 from collections import Counter
@@ -6,10 +6,12 @@ from collections.abc import Container
 
 from firmware_bridge.stream import Batch, Block, Gap
 
-MAX_BATCHES = 120  # half a minute of live samples
+MAX_BATCHES = 120  # This is 30 s of live samples.
 
 
 class Backlog:
+    """A backlog queues batches. It counts the samples that do not fit, and later reports them as a gap."""
+
     def __init__(self) -> None:
         self.batches: queue.Queue[Batch | Exception] = queue.Queue()
         self._dropped: Counter[str] = Counter()
@@ -17,10 +19,14 @@ class Backlog:
 
     @property
     def full(self) -> bool:
-        # Once dropping has begun it goes on until there is room for a long stretch, not for a tick at a time.
+        """Tell whether new samples must be dropped. Dropping goes on until half the queue is free, to make few gaps."""
         return self.batches.qsize() >= (MAX_BATCHES // 2 if self._dropped else MAX_BATCHES)
 
     def put(self, batch: Batch, paused: Container[str] = ()) -> None:
+        """Queue `batch`, or drop it if the backlog is full.
+
+        Sources in `paused` are not read while the backlog is full, so their last blocks are kept.
+        """
         if self.full:
             for item in batch:
                 if item.source not in paused or item.source in self._dropped:

@@ -12,12 +12,15 @@ from firmware_bridge.protocols import BY_USB_ID
 
 
 class Port(NamedTuple):
+    """A port is described by its device path, its USB id (empty if it is not on USB) and a name for people."""
+
     device: str
-    usb_id: str  # empty for a port that is not on USB
+    usb_id: str
     description: str
 
 
 def list_ports() -> list[Port]:
+    """Return the attached serial ports. A monitor with a known USB id gives samples only on its first port."""
     ports, seen = [], set()
     for info in sorted(comports(), key=lambda info: (info.location or "", info.device)):
         description = "" if info.description == "n/a" else info.description
@@ -29,16 +32,23 @@ def list_ports() -> list[Port]:
 
 
 def usb_id(info: ListPortInfo | None) -> str:
+    """Return the vendor and product id, such as "1915:c00a", or "" for a port that is not on USB."""
     return f"{info.vid:04x}:{info.pid:04x}" if info and info.vid else ""
 
 
 def usb_device(port: str) -> ListPortInfo | None:
+    """Return the USB details of the port with this name, or None if it is not on USB."""
     if "://" in port or is_pseudo_terminal(port):
         return None
     return next((info for info in comports() if info.vid and info.device in (port, os.path.realpath(port))), None)
 
 
 def find_again(known: ListPortInfo, attached: Sequence[ListPortInfo]) -> str | None:
+    """Return the current name of the USB port `known`, or None if it is not among `attached`.
+
+    A port in another socket counts only if its serial number is long enough to be unique. Cheap adapters have none, or
+    all share one such as 0001.
+    """
     alike = [info for info in attached if _identity(info) == _identity(known)]
     same_socket = [info for info in alike if info.location == known.location]
     found = same_socket or (alike if len(known.serial_number or "") > 4 else [])

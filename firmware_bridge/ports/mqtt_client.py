@@ -15,7 +15,7 @@ KEEPALIVE_SECONDS = 15
 
 
 class Address(NamedTuple):
-    """The parts of mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT][/TOPIC]."""
+    """An address holds the parts of mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT][/TOPIC]."""
 
     host: str
     port: int

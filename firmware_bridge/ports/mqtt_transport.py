@@ -1,4 +1,4 @@
-"""An MQTT topic as a source of lines, for plugs that are on the mains and must not be wired. It only subscribes."""
+"""Reads an MQTT topic, for mains plugs that are not safe to wire to a computer."""
 
 import threading
 from collections import deque
@@ -16,7 +16,9 @@ MAX_MESSAGES = 10_000
 
 
 class MqttTransport(Transport):
-    first_sample_timeout = 35.0  # Tasmota reports every 10 s at best
+    """This transport subscribes to one topic and delivers each message as a line. It never publishes."""
+
+    first_sample_timeout = 35.0  # Tasmota reports at most once every 10 s.
     opens_midstream = False
 
     def __init__(self, url: str, name: str) -> None:
@@ -25,7 +27,7 @@ class MqttTransport(Transport):
             raise UserError(f"{name} names no topic; write mqtt://HOST/tele/PLUG/SENSOR")
         self._topic = address.topic
         self._lines: deque[bytes] = deque()
-        self._settled = threading.Event()
+        self._answered = threading.Event()
         self._failure: str | None = None
         self._client = client = new_client(address, reconnect=False)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
@@ -36,7 +38,7 @@ class MqttTransport(Transport):
         except (OSError, ValueError) as error:
             raise UserError(f"cannot reach the broker of {name} ({error}); check its host and port") from None
         client.loop_start()
-        if not self._settled.wait(CONNECT_SECONDS) or self._failure:
+        if not self._answered.wait(CONNECT_SECONDS) or self._failure:
             cause = self._failure or "no answer"
             self.close()
             raise UserError(f"cannot subscribe to {name} ({cause}); check the port, the user name and the password")
@@ -59,17 +61,17 @@ class MqttTransport(Transport):
     def _on_subscribe(self, _client: Client, _data: Any, _id: int, reasons: Any, _properties: Any) -> None:
         if reasons[0].is_failure:
             self._fail(str(reasons[0]))
-        self._settled.set()
+        self._answered.set()
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        """Queue a message as one line. A first-generation Shelly sends a bare number, which is labelled as watts."""
         if len(self._lines) >= MAX_MESSAGES:
             self._fail("messages arrive faster than they are read")
-        elif not message.retain:  # a retained reading is of unknown age
+        elif not message.retain:  # The age of a retained reading is unknown.
             line = b" ".join(message.payload[: 4 * MAX_LINE].split())
-            # A first-generation Shelly sends bare watts.
             is_shelly = self._topic.startswith("shellies/") and self._topic.endswith("/power")
             self._lines.append(b"power: %s W\n" % line if is_shelly else line + b"\n")
 
     def _fail(self, cause: str) -> None:
         self._failure = self._failure or cause
-        self._settled.set()
+        self._answered.set()

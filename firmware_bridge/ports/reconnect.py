@@ -1,4 +1,4 @@
-"""One port from opening to closing, through any number of reconnections."""
+"""Keeps one port open, reconnecting whenever it is lost."""
 
 import re
 import threading
@@ -14,25 +14,27 @@ from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS, Protocol, cho
 from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
 
-RETRY_SECONDS = (0.5, 5.0)  # the first pause and the longest
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 5.0
 
 
 class ReconnectingPort:
+    """This port replaces its connection whenever that is lost, retrying in a background thread."""
+
     def __init__(self, port: str, settings: Settings) -> None:
-        self.name = re.sub(r"(?<=://)[^/]*@", "", port)  # less any password
+        self.name = re.sub(r"(?<=://)[^/]*@", "", port)  # The name is shown, so any login is removed.
         self.connection: Connection | None = None
-        self.error: UserError | None = None  # why it last failed to open
-        self.fatal_error: UserError | None = None  # why it will not be tried again
+        self.error: UserError | None = None  # Why the last attempt to open it failed.
+        self.fatal_error: UserError | None = None  # Why it will not be tried again.
         self._port, self._settings = port, settings
         self._stated_protocol = protocol_named(settings.protocol) if settings.protocol else None
         self._usb: ListPortInfo | None = None
         self._rate_hz: float | None = None
-        self._retry_seconds = RETRY_SECONDS[0]
+        self._retry_seconds = FIRST_RETRY_SECONDS
         self._closed = threading.Event()
         self._lock = threading.Lock()
 
     def open(self) -> None:
-        """One attempt, which may take seconds. It sets `connection` or `error`."""
+        """Try once to open the port, which may take seconds, and set `connection` or `error`."""
         transport = None
         try:
             transport, protocol = self._open_transport()
@@ -48,12 +50,15 @@ class ReconnectingPort:
             transport.close()
 
     def reopen_later(self) -> None:
-        # The number of a closed pseudo-terminal goes to the next terminal window, which must be left alone.
+        """Keep trying to open the port in the background, with growing pauses.
+
+        A pseudo-terminal is not reopened, because its number passes to the next terminal window.
+        """
         if not self._port.startswith(PSEUDO_TERMINALS):
             threading.Thread(target=self._keep_trying, daemon=True).start()
 
     def step(self, now: float, decode: bool) -> tuple[Batch, int]:
-        """Read the port if that is due, and decode if asked to. Also gives the bytes read."""
+        """Read the port if a read is due, and decode if asked to. Return the batch and the number of bytes read."""
         if not (connection := self.connection):
             return [], 0
         batch: Batch = []
@@ -67,8 +72,8 @@ class ReconnectingPort:
             except DISCONNECTS:
                 batch += connection.end(now, "disconnected")
                 self.connection, self._rate_hz = None, connection.rate_tracker.rate_hz or self._rate_hz
-                if connection.rate_tracker.started:  # one that closes as soon as it opens is no reason to hurry
-                    self._retry_seconds = RETRY_SECONDS[0]
+                if connection.rate_tracker.started:  # A port that closes as soon as it opens keeps its long pauses.
+                    self._retry_seconds = FIRST_RETRY_SECONDS
                 self.reopen_later()
         except UserError as error:
             self.close()
@@ -78,9 +83,11 @@ class ReconnectingPort:
 
     @property
     def faster_than_real_time(self) -> bool:
+        """Tell whether the source is a fast replay, which loses nothing if it is left unread."""
         return connection.rate_tracker.faster_than_real_time if (connection := self.connection) else False
 
     def close(self) -> None:
+        """Close the port for good."""
         with self._lock:
             self._closed.set()
             connection, self.connection = self.connection, None
@@ -89,18 +96,21 @@ class ReconnectingPort:
 
     def _keep_trying(self) -> None:
         while not self._closed.wait(self._retry_seconds):
-            self._retry_seconds = min(2 * self._retry_seconds, RETRY_SECONDS[1])
+            self._retry_seconds = min(2 * self._retry_seconds, MAX_RETRY_SECONDS)
             self.open()
             if not self.error:
                 return
 
     def _open_transport(self) -> tuple[Transport, Protocol | None]:
+        """Open the transport, and return it with its protocol, or with None if that has to be detected.
+
+        A USB port is looked up again, because its old name may now belong to another device.
+        """
         default = PROTOCOLS[DEFAULT_PROTOCOL]
         if self._port.startswith(("mqtt://", "mqtts://")):
             from firmware_bridge.ports.mqtt_transport import MqttTransport
 
             return MqttTransport(self._port, self.name), default
-        # The old name of a USB port may now belong to another device.
         port = find_again(self._usb, comports()) if self._usb else self._port
         if port is None:
             raise UserError(f"{self.name} is unplugged")

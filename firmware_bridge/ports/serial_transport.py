@@ -1,4 +1,4 @@
-"""Serial ports and pyserial URLs as sources of bytes: opening, finding again, and saying why not."""
+"""Reads bytes from serial ports and pyserial URLs, and explains why one cannot be opened."""
 
 import errno
 import os
@@ -19,21 +19,27 @@ else:
     import grp
     import termios
 
-    DISCONNECTS = (OSError, termios.error)  # SerialException is an OSError
+    DISCONNECTS = (OSError, termios.error)  # SerialException is an OSError.
 
 PSEUDO_TERMINALS = ("/dev/pts/", "/dev/ttys")  # on Linux and on macOS
-MAX_DRAIN = 1 << 18  # bytes, so that a flood on one port cannot starve the rest
-TTY_BUFFER = 4095  # what one read of a Linux terminal gives at most
-MODEM_MANAGER_SECONDS = 15  # how long it may hold a new ttyACM port
+MAX_READ_BYTES = 1 << 18  # The limit keeps a flood on one port from starving the others.
+TTY_BUFFER_BYTES = 4095  # One read of a Linux terminal gives at most this.
+MODEM_MANAGER_SECONDS = 15  # ModemManager may hold a new ttyACM port this long.
 
 
 class Transport(ABC):
-    first_sample_timeout: float  # seconds to wait for a first sample
+    """A transport carries bytes to and from a monitor.
+
+    `first_sample_timeout` is the time to wait for a first sample, in seconds. `opens_midstream` says that the first
+    bytes may come from the middle of a line or frame.
+    """
+
+    first_sample_timeout: float
     opens_midstream = True
 
     @abstractmethod
     def read(self) -> bytes:
-        """What has arrived, without waiting. An error in DISCONNECTS means that the link is gone."""
+        """Return what has arrived, without waiting. An error in DISCONNECTS means that the connection is lost."""
 
     def write(self, data: bytes) -> None:  # noqa: B027
         """Send `data` to the monitor. A transport that only receives ignores it."""
@@ -42,11 +48,14 @@ class Transport(ABC):
         """Set the baud rate and the parity ("N" or "E"). A transport that has neither ignores them."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the port."""
 
 
 class SerialTransport(Transport):
-    first_sample_timeout = 5.0  # opening the port reboots many boards
+    """This transport has exclusive use of a serial port, a pseudo-terminal or a pyserial URL."""
+
+    first_sample_timeout = 5.0  # Opening the port reboots many boards.
 
     def __init__(self, port: str, baud: int, parity: str, dtr: bool | None) -> None:
         self._is_device = "://" not in port and not is_pseudo_terminal(port)
@@ -61,8 +70,8 @@ class SerialTransport(Transport):
             raise UserError(_explain(port, error)) from None
         if sys.platform == "win32":
             with suppress(AttributeError):
-                self._serial.set_buffer_size(rx_size=MAX_DRAIN)
-        elif self._is_device:  # pyserial's lock is only advisory; on a pseudo-terminal, this one would outlive us
+                self._serial.set_buffer_size(rx_size=MAX_READ_BYTES)
+        elif self._is_device:  # pyserial's lock is only advisory. This one would outlive us on a pseudo-terminal.
             fcntl.ioctl(self._serial.fileno(), termios.TIOCEXCL)
 
     def _open(self, port: str) -> None:
@@ -78,12 +87,12 @@ class SerialTransport(Transport):
     def read(self) -> bytes:
         data = b""
         try:
-            while len(data) < MAX_DRAIN:
+            while len(data) < MAX_READ_BYTES:
                 data += (chunk := self._serial.read(1 << 14))
-                if len(chunk) < (1 if self._is_url else TTY_BUFFER // 2):
+                if len(chunk) < (1 if self._is_url else TTY_BUFFER_BYTES // 2):
                     break
         except DISCONNECTS:
-            if not data:  # otherwise the next read reports it
+            if not data:  # Otherwise the next read reports the error.
                 raise
         return data
 
@@ -91,7 +100,7 @@ class SerialTransport(Transport):
         self._serial.write(data)
 
     def set_speed(self, baud: int, parity: str) -> None:
-        # Linux refuses a parity setting on a pseudo-terminal.
+        """Set the baud rate and the parity. Linux refuses a parity on a pseudo-terminal, so it is left out there."""
         self._serial.apply_settings({"baudrate": baud, "parity": parity if self._is_device or self._is_url else "N"})
 
     def close(self) -> None:
@@ -100,10 +109,12 @@ class SerialTransport(Transport):
 
 
 def is_pseudo_terminal(port: str) -> bool:
+    """Tell whether `port` is a pseudo-terminal, or a symbolic link to one."""
     return os.path.realpath(port).startswith(PSEUDO_TERMINALS)
 
 
 def _explain(port: str, error: Exception) -> str:
+    """Return the cause and the fix for a port that failed to open."""
     code = getattr(error, "errno", None)
     if code == errno.ENOENT:
         return f"there is no port {port}; plug the monitor in, and see `powerrt ports` for its name"

@@ -1,4 +1,4 @@
-"""The monitors' wire formats, by the name that --protocol takes."""
+"""The table of the monitors' protocols, by the name that --protocol takes."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,13 @@ from firmware_bridge.protocols.mains import bl0942, cse7766, pzem
 
 
 class Protocol(NamedTuple):
+    """A protocol record says how to recognise, read and imitate one kind of monitor.
+
+    A monitor is recognised by its `usb_id`, and is then shown as `usb_name`, or by `decoder.recognises`. `baud` and
+    `parity` are its usual serial settings. `rate_hz` is its own sample rate, if it has one, to which the virtual plug
+    resamples.
+    """
+
     decoder: type[Decoder]
     encoder: type[Encoder]
     baud: int = 115_200
@@ -26,8 +33,8 @@ PROTOCOLS = {
     ),
     "smartpower3": Protocol(smartpower3.SmartPower3Decoder, smartpower3.SmartPower3Encoder, rate_hz=100),
     "cse7766": Protocol(cse7766.Cse7766Decoder, cse7766.Cse7766Encoder, 4800, "E", cse7766.FRAME_HZ),
-    "bl0942": Protocol(bl0942.Bl0942Decoder, bl0942.Bl0942Encoder, 4800, rate_hz=bl0942.RATE_HZ),
-    "pzem": Protocol(pzem.PzemDecoder, pzem.PzemEncoder, 9600, rate_hz=pzem.RATE_HZ),
+    "bl0942": Protocol(bl0942.Bl0942Decoder, bl0942.Bl0942Encoder, 4800, rate_hz=bl0942.Bl0942Decoder.rate_hz),
+    "pzem": Protocol(pzem.PzemDecoder, pzem.PzemEncoder, 9600, rate_hz=pzem.PzemDecoder.rate_hz),
 }
 DEFAULT_PROTOCOL = "lines"
 BY_USB_ID = {protocol.usb_id: protocol for protocol in PROTOCOLS.values() if protocol.usb_id}
@@ -35,6 +42,7 @@ ALIASES = {"hlw8032": "cse7766", "cse7759b": "cse7766", "pzem004t": "pzem", "tas
 
 
 def protocol_named(name: str) -> Protocol:
+    """Return the protocol with this name or alias, ignoring case and hyphens."""
     key = name.casefold().replace("-", "")
     if (key := ALIASES.get(key, key)) not in PROTOCOLS:
         raise UserError(f"no protocol {name!r}; choose from {', '.join(PROTOCOLS)}")
@@ -42,6 +50,10 @@ def protocol_named(name: str) -> Protocol:
 
 
 def choose_protocol(stated: Protocol | None, usb_id: str, supply: str | None, port: str) -> Protocol | None:
+    """Return the protocol that a port's USB id implies, else the `stated` one, else None for autodetection.
+
+    Raise a UserError if the stated protocol or the `supply` mode is wrong for the monitor on `port`.
+    """
     protocol = BY_USB_ID.get(usb_id, stated)
     if protocol and stated and protocol is not stated:
         raise UserError(f"{port} is a {protocol.usb_name}, which other protocols can damage; leave --protocol out")

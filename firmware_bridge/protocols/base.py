@@ -1,4 +1,4 @@
-"""What every protocol provides. Decoders and encoders are pure: they touch neither a port nor a clock."""
+"""The interface of every protocol. Decoders and encoders are pure: they touch neither a port nor a clock."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ NO_SETTINGS = Settings()
 
 
 class Samples(NamedTuple):
-    """Consecutive samples, with what the stream has announced about them."""
+    """A decoder gives consecutive samples as float32 of shape [n], with what the stream has said about them."""
 
     samples: Floats
     unit: str | None
@@ -22,6 +22,8 @@ class Samples(NamedTuple):
 
 
 class Dropout(NamedTuple):
+    """A dropout marks missing samples. `lost` is their number, if it is known."""
+
     reason: str
     lost: int | None = None
 
@@ -30,50 +32,57 @@ Decoded = Samples | Dropout
 
 
 class Decoder(ABC):
-    stop_command = b""  # sent before the port closes
-    _buffer = b""  # received, but not yet decoded
+    """A decoder is the host's side of a protocol: it turns a monitor's bytes into samples.
+
+    `midstream` says that bytes were already flowing when the port opened, so the first line may be incomplete.
+    """
+
+    stop_command = b""  # This is sent before the port closes.
+    _buffer = b""  # These bytes are not yet decoded.
 
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         self._settings = settings
 
     def recognises(self, data: bytes) -> bool:
+        """Tell whether `data` is certainly in this protocol. This may change the decoder's state, so use a new one."""
         return False
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Decoded]:
-        """What `data` completes. The samples and losses do not depend on how the bytes are divided."""
+        """Return the samples and dropouts that `data` completes. They do not depend on how the bytes are split."""
 
     def commands(self, now: float) -> list[bytes]:
-        """What the host has to send at this time, one write each."""
+        """Return the commands to send at the time `now`, in seconds. Each needs a write of its own."""
         return []
 
-    def interrupt(self) -> None:  # noqa: B027  (most decoders need do nothing)
-        """The stream fell silent, so what is half received may never be completed."""
+    def interrupt(self) -> None:  # noqa: B027
+        """Note that the stream fell silent, so a half-received line may never be completed."""
 
 
 class Encoder(ABC):
-    """The monitor's side of a protocol, which the virtual plug plays."""
+    """An encoder is the monitor's side of a protocol, which the virtual plug plays."""
 
-    streaming = True  # False while it waits to be started
-    counter = 0  # the index of the next sample
+    streaming = True  # This is False while the monitor waits for a start command.
+    counter = 0  # The index of the next sample.
 
     def __init__(self, stream_info: Recording) -> None:
-        self.stream_info = stream_info  # gives the rate, the unit and whether the samples are simulated
+        self.stream_info = stream_info  # Only its rate, unit and `simulated` are used.
 
     @abstractmethod
     def encode(self, samples: Floats) -> bytes:
-        """What the monitor sends while it measures these samples."""
+        """Return what the monitor sends while it measures `samples`, of shape [n]."""
 
     def answer(self, data: bytes) -> bytes:
-        """The reply to bytes from the host."""
+        """Return the monitor's reply to bytes from the host."""
         return b""
 
     def skip(self, count: int) -> bytes:
-        """Let `count` samples go missing."""
+        """Leave out `count` samples, and return any bytes that report this."""
         self.counter += count
         return b""
 
 
 def floats(values: Iterable[float]) -> Floats:
+    """Return `values` as float32. One that is too large becomes infinite, with no warning."""
     with np.errstate(over="ignore"):
         return np.array(list(values), np.float32)

@@ -1,4 +1,4 @@
-"""Our own binary protocol. Every frame states its rate and scale; firmware/powerrt_frame.h has the layout."""
+"""powerrt's binary protocol. Every frame states its rate and scale; firmware/powerrt_frame.h has the layout."""
 
 import struct
 from binascii import crc_hqx
@@ -12,7 +12,7 @@ from firmware_bridge.recording import Floats
 SYNC = b"\xa5\x5a"
 VERSION = 1
 HEADER = struct.Struct("<2sBBBIff")  # sync, version, flags, samples, counter, rate, scale
-CRC_SIZE = 2  # CRC-16/CCITT-FALSE, high byte first, so that a whole frame sums to 0
+CRC_SIZE = 2  # The CRC-16/CCITT-FALSE is sent high byte first, so the CRC of a whole frame is 0.
 UNIT_FLAGS = (None, "W", "A", None)
 SIMULATED = 4
 INVALID = -32768
@@ -21,16 +21,18 @@ FRAME_SAMPLES = 125
 
 
 class FramedDecoder(Decoder):
-    _next: int | None = None
+    """This decoder finds frames from any byte on, checks their CRC, and counts lost samples by their counter."""
+
+    _next_counter: int | None = None
 
     def recognises(self, data: bytes) -> bool:
         return bool(self.feed(data))
 
     def feed(self, data: bytes) -> list[Decoded]:
         data = self._buffer + data
-        pieces: list[Decoded] = []
+        decoded: list[Decoded] = []
         payloads: list[bytes] = []
-        kind = (0, 0.0, 0.0)
+        frame_format = (0, 0.0, 0.0)
         at, last = 0, len(data) - HEADER.size
         while at <= last:
             sync, version, flags, count, counter, rate_hz, scale = HEADER.unpack_from(data, at)
@@ -42,23 +44,23 @@ class FramedDecoder(Decoder):
                 continue
             if version != VERSION:
                 raise UserError(f"the monitor sends frames of version {version}, not {VERSION}; upgrade powerrt")
-            if counter != self._next or kind != (flags, rate_hz, scale):
-                pieces += _run(payloads, *kind) + self._loss(counter)
-                payloads, kind = [], (flags, rate_hz, scale)
+            if counter != self._next_counter or frame_format != (flags, rate_hz, scale):
+                decoded += _to_samples(payloads, *frame_format) + self._dropouts(counter)
+                payloads, frame_format = [], (flags, rate_hz, scale)
             payloads.append(data[at + HEADER.size : end - CRC_SIZE])
-            self._next = (counter + count) % WRAP
+            self._next_counter = (counter + count) % WRAP
             at = end
         self._buffer = data[at:]
-        return pieces + _run(payloads, *kind)
+        return decoded + _to_samples(payloads, *frame_format)
 
-    def _loss(self, counter: int) -> list[Decoded]:
-        if self._next is None or counter == self._next:
+    def _dropouts(self, counter: int) -> list[Decoded]:
+        if self._next_counter is None or counter == self._next_counter:
             return []
-        lost = (counter - self._next) % WRAP
+        lost = (counter - self._next_counter) % WRAP
         return [Dropout("frames were lost", lost) if counter and lost < WRAP // 2 else Dropout("the monitor restarted")]
 
 
-def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Decoded]:
+def _to_samples(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Decoded]:
     if not (payload := b"".join(payloads)):
         return []
     codes = np.frombuffer(payload, "<i2")
@@ -68,12 +70,13 @@ def _run(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> lis
 
 
 class FramedEncoder(Encoder):
+    """This encoder sends samples as int16 codes. Its scale is a power of ten, which keeps short decimals exact."""
+
     _scale = 0.0
 
     def encode(self, samples: Floats) -> bytes:
         finite = np.isfinite(samples)
         peak = float(np.abs(samples[finite]).max(initial=1e-12))
-        # Steps of 1, 0.1, 0.01 and so on keep readings with few decimals as they are.
         self._scale = max(self._scale, 10.0 ** np.ceil(np.log10(peak / 32767)))
         codes = np.where(finite, np.rint(samples / self._scale), INVALID).astype("<i2")
         info = self.stream_info

@@ -1,4 +1,4 @@
-"""Text, as an Arduino or a Tasmota plug prints it: bare numbers, CSV, JSON or `name: value unit`."""
+"""The text protocol, as an Arduino or a Tasmota plug prints it: bare numbers, CSV, JSON or `name: value unit`."""
 
 import re
 
@@ -18,103 +18,109 @@ GAP = b"# powerrt gap"
 
 
 class LineSplitter:
-    """Whole lines out of chunks, in bounded memory. One that is too long comes out as "?"."""
+    """A splitter turns chunks of bytes into whole lines, in bounded memory. An overlong line becomes "?"."""
 
     def __init__(self, midstream: bool = False) -> None:
         self._tail = b""
-        self._cut = midstream  # "12.34" cut to ".34" would still parse
+        self._drop_first = midstream  # A line that is cut from "12.34" to ".34" would still parse.
 
     def feed(self, data: bytes) -> list[bytes]:
+        """Return the lines that `data` completes, without their line feeds."""
         data = self._tail + data
         lines = data.split(b"\n")
         self._tail = lines.pop()[: MAX_LINE + 1]
         half = MAX_LINE // 2
         if any(data.find(b"\n", at, at + half) < 0 for at in range(0, len(data) - half + 1, half)):
             lines = [line if len(line) <= MAX_LINE else b"?" for line in lines]
-        if self._cut and lines:
-            self._cut = False
+        if self._drop_first and lines:
+            self._drop_first = False
             del lines[0]
         return lines
 
     def interrupt(self) -> None:
-        self._cut = self._cut or bool(self._tail)
+        """Drop the half-received line, if there is one, when it ends."""
+        self._drop_first = self._drop_first or bool(self._tail)
 
 
 class LinesDecoder(Decoder):
-    """Takes the stream for bare numbers after two in a row, or for fields once it sees the wanted one."""
+    """This decoder reads bare numbers once it sees two in a row, or named fields once it sees the wanted one."""
 
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         self._settings = settings
         self._splitter = LineSplitter(midstream)
         self._fields = FieldReader(settings)
         self._bare = False
-        self._candidate: list[bytes] = []
+        self._first_numbers: list[bytes] = []
         self._announcement = b""
-        self._set_kind(None, None, False)
+        self._set_format(None, None, False)
 
     def interrupt(self) -> None:
         self._splitter.interrupt()
 
     def feed(self, data: bytes) -> list[Decoded]:
         lines = self._splitter.feed(data)
-        pieces: list[Decoded] = []
+        decoded: list[Decoded] = []
         for index, line in enumerate(lines):
             if self._bare:
-                return pieces + self._numbers(lines[index:])
-            pieces += self._one_line(line.strip())
-        return pieces
+                return decoded + self._numbers(lines[index:])
+            decoded += self._one_line(line.strip())
+        return decoded
 
     def _one_line(self, line: bytes) -> list[Decoded]:
-        if not line or self._announce(line):
+        if not line or self._read_announcement(line):
             return []
-        if self._fields.found or fastnumbers.try_float(line, on_fail=None) is None:
-            self._candidate = []
-            return self._fields.read(line.decode(errors="replace"), self._kind)
-        self._candidate.append(line)
-        self._bare = len(self._candidate) > 1 or bool(self._announcement)
-        return self._numbers(self._candidate) if self._bare else []
+        if self._fields.chosen or fastnumbers.try_float(line, on_fail=None) is None:
+            self._first_numbers = []
+            return self._fields.read(line.decode(errors="replace"), self._template)
+        self._first_numbers.append(line)
+        self._bare = len(self._first_numbers) > 1 or bool(self._announcement)
+        return self._numbers(self._first_numbers) if self._bare else []
 
     def _numbers(self, lines: list[bytes]) -> list[Decoded]:
         values = fastnumbers.try_array(lines, dtype=np.float64, on_fail=np.nan)
-        pieces: list[Decoded] = []
+        decoded: list[Decoded] = []
         parts, first = [], 0
         for index in np.flatnonzero(np.isnan(values)).tolist():
             line = lines[index].strip()
             if line and not line.startswith(b"#"):
-                continue  # unreadable: it stays, as NaN
+                continue  # An unreadable line keeps its place as NaN.
             parts.append(values[first:index])
             first = index + 1
             if line and line != self._announcement:
-                pieces += self._run(parts)
+                decoded += self._to_samples(parts)
                 if line == GAP:
-                    pieces.append(Dropout("the monitor reported a gap"))
+                    decoded.append(Dropout("the monitor reported a gap"))
                 parts = []
-                self._announce(line)
-        return pieces + self._run([*parts, values[first:]])
+                self._read_announcement(line)
+        return decoded + self._to_samples([*parts, values[first:]])
 
-    def _run(self, parts: list[np.ndarray]) -> list[Decoded]:
+    def _to_samples(self, parts: list[np.ndarray]) -> list[Decoded]:
         with np.errstate(over="ignore"):
             samples = (np.concatenate(parts) * self._factor).astype(np.float32)
-        return [self._kind._replace(samples=samples)] if len(samples) else []
+        return [self._template._replace(samples=samples)] if len(samples) else []
 
-    def _announce(self, line: bytes) -> bool:
+    def _read_announcement(self, line: bytes) -> bool:
         if match := ANNOUNCEMENT.fullmatch(line):
             self._announcement = line
-            self._set_kind(float(match[1] or 0) or None, match[2].decode() if match[2] else None, bool(match[3]))
+            self._set_format(float(match[1] or 0) or None, match[2].decode() if match[2] else None, bool(match[3]))
         return bool(match)
 
-    def _set_kind(self, rate_hz: float | None, unit: str | None, simulated: bool) -> None:
+    def _set_format(self, rate_hz: float | None, unit: str | None, simulated: bool) -> None:
         base, self._factor = column_names.conversion("", unit, self._settings.unit)
-        self._kind = Samples(floats([]), base, rate_hz, simulated)
+        self._template = Samples(floats([]), base, rate_hz, simulated)
         self._fields.stated_unit = unit or self._settings.unit
 
 
 class LinesEncoder(Encoder):
+    """This encoder announces the rate and the unit, then prints one number per line.
+
+    Every write starts with an empty line, because a reader that joins late drops its first line.
+    """
+
     def encode(self, samples: Floats) -> bytes:
         rate = np.format_float_positional(self.stream_info.rate_hz or 0, trim="-")
         unit = f" unit={self.stream_info.unit}" if self.stream_info.unit in UNITS else ""
         announcement = f"# powerrt rate_hz={rate}{unit}{' simulated' if self.stream_info.simulated else ''}"
-        # A reader that joins late drops its first line; the empty one spares the announcement that fate.
         return "\n".join(["", announcement, *samples.astype(str).tolist(), ""]).encode()
 
     def skip(self, count: int) -> bytes:

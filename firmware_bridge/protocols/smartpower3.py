@@ -1,4 +1,4 @@
-"""The ODROID SmartPower3's log lines. It is the device's supply, so nothing is ever sent to it."""
+"""The ODROID SmartPower3's log lines. It powers the device, so nothing is ever sent to it."""
 
 import math
 import re
@@ -19,25 +19,28 @@ LINE = re.compile(rb"(\d{10}),%s,%s,%s(,[0-9a-f]{2},[0-9a-f]{2})?\r?" % (INPUT, 
 CHECKED_BYTES = 74
 
 
-def checks(body: bytes) -> bytes:
+def checksums(body: bytes) -> bytes:
+    """Return the two checksums that end a line, in hex: the two's complement of the sum, and the XOR."""
     return b"%02x,%02x" % (-sum(body) % 256, reduce(xor, body))
 
 
 def parse_line(line: bytes) -> tuple[int, dict[str, float]] | None:
-    """Milliseconds since boot, and the watts of each channel. Firmware before 1.7 sends no checksums."""
+    """Return the milliseconds since boot and each channel's watts, or None for a damaged line.
+
+    Firmware before 1.7 sends no checksums.
+    """
     match = LINE.fullmatch(line)
-    if not match or (match[5] and match[5][1:] != checks(line[:CHECKED_BYTES])):
+    if not match or (match[5] and match[5][1:] != checksums(line[:CHECKED_BYTES])):
         return None
     return int(match[1]), {name: int(match[index]) / 1000 for index, name in enumerate(CHANNELS, 2)}
 
 
 class SmartPower3Decoder(Decoder):
-    """A damaged line is dropped, and shows as a step in the clock."""
+    """This decoder reads one channel. It drops a damaged line, which then shows as a step in the clock."""
 
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
-        found = column_names.called(CHANNELS, settings.column or "output0")
-        if not found:
-            raise column_names.which_field(CHANNELS, settings.column)
+        if not (found := column_names.matching(CHANNELS, settings.column or "output0")):
+            raise column_names.column_error(CHANNELS, settings.column)
         self._channel = found[0]
         self._splitter = LineSplitter()
         self._clock = DeviceClock(1e-3)
@@ -47,10 +50,12 @@ class SmartPower3Decoder(Decoder):
 
     def feed(self, data: bytes) -> list[Decoded]:
         readings = filter(None, map(parse_line, self._splitter.feed(data)))
-        return [piece for stamp, watts in readings for piece in self._clock.add(stamp, watts[self._channel], "W")]
+        return [chunk for stamp, watts in readings for chunk in self._clock.add(stamp, watts[self._channel], "W")]
 
 
 class SmartPower3Encoder(Encoder):
+    """This encoder plays the power on the input and on output 0."""
+
     def encode(self, samples: Floats) -> bytes:
         lines = []
         for watts in samples.tolist():
@@ -59,6 +64,6 @@ class SmartPower3Encoder(Encoder):
                 mw = min(max(round(watts * 1000), 0), 49_000)
                 body = b"%010d,15000,%04d,%05d,0,05000,%04d,%05d,1,00," % (stamp, mw // 15, mw, mw // 5, mw)
                 body += b"00000,0000,00000,0,00,"
-                lines.append(body + checks(body) + b"\r\n")
+                lines.append(body + checksums(body) + b"\r\n")
             self.counter += 1
         return b"".join(lines)

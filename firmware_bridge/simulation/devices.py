@@ -10,20 +10,26 @@ from firmware_bridge.recording import Doubles, Recording
 
 RATE_HZ = 5000
 STATES = ("service", "reboot", "idle", "botnet")
-ATTACKS = ("scan", "flood")  # "botnet" is either of these, drawn by chance
-EPISODE_SECONDS = 9  # how long one draw of drift and workload lasts in a stream
+ATTACKS = ("scan", "flood")  # The state "botnet" is one of these, chosen at random.
+EPISODE_SECONDS = 9  # A script draws a new drift and workload this often.
 
 Random = np.random.Generator
 
 
 @dataclass(frozen=True)
 class Device:
+    """A device's draw is its idle power, noise, a periodic workload and bursts of radio traffic.
+
+    The workload (routing, video frames or audio buffers) adds `work_w` for the fraction `duty` of each cycle. The radio
+    adds `radio_w` while it sends a packet.
+    """
+
     idle_w: float
     noise_w: float
-    work_w: float  # the periodic service load: routing, video frames, audio buffers
+    work_w: float
     work_hz: float
     duty: float
-    radio_w: float  # while a packet is sent
+    radio_w: float
     bursts_hz: float
 
 
@@ -35,7 +41,7 @@ DEVICES = {
 
 
 def simulate(device: str, state: str, seconds: float, seed: int) -> Recording:
-    """One recording. The same arguments give the same samples."""
+    """Return a recording of `device` in `state`, in watts at 5 kHz. The same arguments give the same samples."""
     if device not in DEVICES:
         raise UserError(f"no simulated device {device!r}; choose from {', '.join(DEVICES)}")
     if state not in STATES + ATTACKS:
@@ -48,7 +54,7 @@ def simulate(device: str, state: str, seconds: float, seed: int) -> Recording:
 
 
 def simulate_script(device: str, script: Iterable[tuple[str, float]], seed: int) -> Iterator[Recording]:
-    """Short recordings that act out `script`, a series of (state, seconds). Seconds may be infinite."""
+    """Yield short recordings that follow `script`, a series of (state, seconds). Seconds may be infinite."""
     seeds = np.random.default_rng(seed)
     for state, seconds in script:
         while seconds > 0:
@@ -57,6 +63,7 @@ def simulate_script(device: str, script: Iterable[tuple[str, float]], seed: int)
 
 
 def _load(device: Device, state: str, time: Doubles, random: Random) -> Doubles:
+    """Return the watts that `state` adds to the idle power."""
     if state == "reboot":
         return _boot(device, time, random)
     if state == "botnet":
@@ -64,11 +71,11 @@ def _load(device: Device, state: str, time: Doubles, random: Random) -> Doubles:
     load = _housekeeping(device, time, random)
     if state == "service" or (state in ATTACKS and random.random() < 0.6):
         load += _service(device, time, random)
-    if state == "scan":  # short probes in rounds, with the processor kept awake
+    if state == "scan":  # A scan sends rounds of short probes, and keeps the processor awake.
         rounds = _square(time, random.uniform(1.5, 4), random.uniform(0.5, 0.9), random)
         load += device.radio_w * rounds * _pulses(time, random.uniform(60, 200), 0.0008, random)
         load += random.uniform(0.01, 0.06)
-    if state == "flood":  # packets back to back
+    if state == "flood":  # A flood sends packets back to back.
         load += device.radio_w * _square(time, random.uniform(250, 600), random.uniform(0.4, 0.7), random)
         load += random.uniform(0.08, 0.2)
     return load
@@ -87,7 +94,7 @@ def _service(device: Device, time: Doubles, random: Random) -> Doubles:
 
 
 def _boot(device: Device, time: Doubles, random: Random) -> Doubles:
-    """Boot loader, unpacking, start-up scripts and joining the network, over and over."""
+    """Return the load of a boot loop: boot loader, unpacking, start-up scripts and joining the network."""
     phases = [
         -0.08 + 0.05 * _square(time, 180, 0.5, random),
         0.65 + 0.12 * _square(time, 70, 0.7, random),
@@ -99,7 +106,7 @@ def _boot(device: Device, time: Doubles, random: Random) -> Doubles:
 
 
 def _measured(device: Device, load: Doubles, time: Doubles, random: Random) -> Doubles:
-    """What a sensor reports: smoothed by the supply's capacitors, with drift, noise and 1 mW steps."""
+    """Return what a sensor reports: the power smoothed by capacitors, with drift, noise and 1 mW steps."""
     decay = 0.55 ** np.arange(8)
     smoothed = np.convolve(load, decay / decay.sum())[: len(time)]
     drifted = (device.idle_w + smoothed) * random.uniform(0.98, 1.02) + random.uniform(-0.04, 0.04)

@@ -1,4 +1,4 @@
-"""A virtual plug: recordings played into a real pseudo-terminal, in any monitor's protocol."""
+"""A virtual plug, which plays recordings into a real pseudo-terminal in any monitor's protocol."""
 
 import math
 import os
@@ -19,14 +19,17 @@ from firmware_bridge.protocols import protocol_named
 from firmware_bridge.protocols.base import Encoder
 from firmware_bridge.recording import Floats, Recording
 
-WRITE_SECONDS = 0.05  # of samples in one write, each of which announces the stream
-FLOOD_SAMPLES = 8192
-GREETING_SECONDS = 0.2  # a reader discards its input just after opening
-GAP_SAMPLES = 7  # a recording's gaps have no length; any will do that no counter can alias
+WRITE_SECONDS = 0.05  # One write holds this much, and announces the stream again.
+MAX_WRITE_SAMPLES = 8192
+START_DELAY_SECONDS = 0.2  # A reader discards its input just after opening the port.
+GAP_SAMPLES = 7  # A recording's gaps have no length. Any length that a wrapping counter can show will do.
 
 
 class VirtualPlug:
-    """Plays while a reader has `path` open, and pauses while none has. After the last recording it is silent."""
+    """The plug plays while a reader has `path` open, and pauses otherwise. Use it as a context manager.
+
+    `speed` is a multiple of real time. After the last recording, the plug sets `finished` and stays silent.
+    """
 
     def __init__(self, recordings: Iterable[Recording], protocol: str = "lines", speed: float = 1.0) -> None:
         if not speed > 0:
@@ -42,7 +45,7 @@ class VirtualPlug:
         self._master, slave = pty.openpty()
         tty.setraw(slave)
         self.path = os.ttyname(slave)
-        os.close(slave)  # so that the master sees readers come and go
+        os.close(slave)  # This lets the master see readers come and go.
         os.set_blocking(self._master, False)
         self._poll = select.poll()
         self._thread = threading.Thread(target=self._run, name="virtual plug", daemon=True)
@@ -57,12 +60,12 @@ class VirtualPlug:
             raise self._error
 
     def wait(self) -> None:
-        """Until everything is played and its reader has left."""
+        """Block until everything has been played and the reader has left."""
         self._thread.join()
 
     def _run(self) -> None:
         try:
-            for stream_info, samples in self._steps():
+            for stream_info, samples in self._chunks():
                 self._play(stream_info, samples)
             self.finished.set()
             while self._reader_connected:
@@ -73,13 +76,13 @@ class VirtualPlug:
             self._error = error
         self.finished.set()
 
-    def _steps(self) -> Iterator[tuple[Recording, Floats | None]]:
-        """Short stretches of samples; None stands for a gap."""
+    def _chunks(self) -> Iterator[tuple[Recording, Floats | None]]:
+        """Yield (stream info, samples) for each write, at the monitor's rate. None in place of samples is a gap."""
         for recording in self._recordings:
             rate_hz = self._protocol.rate_hz or recording.require_rate()
             ratio = recording.require_rate() / rate_hz
             stream_info = replace(recording, rate_hz=rate_hz)
-            size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, FLOOD_SAMPLES)))
+            size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, MAX_WRITE_SAMPLES)))
             for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
                 if first:
                     yield stream_info, None
@@ -111,18 +114,19 @@ class VirtualPlug:
                 self._events(select.POLLOUT, 0.1)
 
     def _serve(self, seconds: float) -> None:
-        """Wait, and answer any commands meanwhile."""
+        """Wait up to `seconds` for a command, and answer it."""
         if self._events(select.POLLIN, seconds) & select.POLLIN and self._encoder:
             self._send(self._encoder.answer(os.read(self._master, 4096)))
 
     def _events(self, wanted: int, seconds: float) -> int:
+        """Poll the terminal for up to `seconds`, track whether a reader is connected, and return the event mask."""
         if self._stop.is_set():
             raise InterruptedError
         self._poll.register(self._master, wanted)
         events = sum(mask for _, mask in self._poll.poll(1000 * seconds))
         reader_connected = not events & select.POLLHUP
         if reader_connected and not self._reader_connected:
-            self._stop.wait(GREETING_SECONDS)
+            self._stop.wait(START_DELAY_SECONDS)
         elif self._reader_connected and not reader_connected:
             self._discard_unread()
         elif not reader_connected:
@@ -137,7 +141,7 @@ class VirtualPlug:
 
 
 def _resampled(samples: Floats, edges: np.ndarray, ratio: float) -> Floats:
-    """A faster monitor repeats samples; a slower one averages those between the edges."""
+    """Resample by repeating samples for a faster monitor, or by averaging between `edges` for a slower one."""
     if ratio <= 1:
         return samples[edges[:-1]]
     stretch = samples[edges[0] : edges[-1]]

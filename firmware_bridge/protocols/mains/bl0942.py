@@ -1,18 +1,20 @@
-"""BL0942: a mains meter that answers a two-byte request. Nothing else is ever sent to it."""
+"""The BL0942, a mains meter that answers a two-byte request. Nothing else is ever sent to it."""
 
 from firmware_bridge.protocols.mains.meter import PolledDecoder, PolledEncoder
 
 REQUEST = b"\x58\xaa"
-RATE_HZ = 2.5
-CODES_PER_WATT, CODES_PER_VOLT = 596, 15187  # on common boards; --scale corrects others
+CODES_PER_WATT, CODES_PER_VOLT = 596, 15187  # These fit common boards, and --scale corrects others.
 
 
 def checksum(body: bytes) -> int:
+    """Return the checksum of a reply, which also covers the request's first byte."""
     return ~(REQUEST[0] + sum(body)) % 256
 
 
 class Bl0942Decoder(PolledDecoder):
-    size, request, rate_hz = 23, REQUEST, RATE_HZ
+    """This decoder reads the power, and gives NaN if the voltage is implausible for the mains."""
+
+    size, request, rate_hz = 23, REQUEST, 2.5
 
     def is_frame(self, frame: bytes) -> bool:
         return frame[0] == 0x55 and frame[18] == 0 and checksum(frame[:-1]) == frame[-1]
@@ -23,6 +25,8 @@ class Bl0942Decoder(PolledDecoder):
 
 
 class Bl0942Encoder(PolledEncoder):
+    """This encoder answers as a BL0942 at 230 V."""
+
     request = REQUEST
 
     def reply(self, watts: float) -> bytes:

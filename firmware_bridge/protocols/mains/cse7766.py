@@ -1,4 +1,4 @@
-"""CSE7766, CSE7759B and HLW8032: mains meters that send a 24-byte frame about every 105 ms."""
+"""The CSE7766, CSE7759B and HLW8032, mains meters that send a 24-byte frame about every 105 ms."""
 
 import math
 
@@ -10,12 +10,12 @@ FRAME_HZ = 9.5
 NORMAL, UNCALIBRATED, OVERFLOW = 0x55, 0xAA, 0xF0
 NO_LOAD, UNUSABLE = 0b0010, 0b1001  # bits of an overflow state
 POWER_COMPLETE = 0x10
-MAINS_VOLTS = (40, 300)  # before a board's divider, which can be 1.88
+MAINS_VOLTS = (40, 300)  # This is before a board's correction factor, which can be 1.88.
 HOLD_FRAMES = 128
 
 
 class Cse7766Decoder(MeterDecoder):
-    """A new value takes about 5.3 / watts seconds. Frames in between repeat the last one."""
+    """This decoder repeats the last value until the chip has a new one, which takes about 5.3 / watts seconds."""
 
     size = 24
     _last: float | None = None
@@ -43,6 +43,8 @@ class Cse7766Decoder(MeterDecoder):
 
 
 class Cse7766Encoder(Encoder):
+    """This encoder sends one frame per sample, as a CSE7766 at 230 V."""
+
     def encode(self, samples: Floats) -> bytes:
         return b"".join(map(self._frame, samples.tolist()))
 

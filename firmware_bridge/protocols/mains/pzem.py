@@ -1,15 +1,15 @@
-"""PZEM-004T v3: a mains meter on Modbus RTU. Only its measurements are ever requested."""
+"""The PZEM-004T v3, a mains meter on Modbus RTU. Only its measurements are ever requested."""
 
 import struct
 
 from firmware_bridge.protocols.mains.meter import PolledDecoder, PolledEncoder
 
-RATE_HZ = 1.0
 READING = b"\x04\x14"  # function 4, 20 bytes
-REGISTERS = struct.Struct(">10H")  # 32-bit values put their low word first
+REGISTERS = struct.Struct(">10H")  # A 32-bit value has its low word first.
 
 
 def crc(data: bytes) -> bytes:
+    """Return the Modbus CRC-16 of `data`, low byte first."""
     value = 0xFFFF
     for byte in data:
         value ^= byte
@@ -18,11 +18,13 @@ def crc(data: bytes) -> bytes:
     return value.to_bytes(2, "little")
 
 
-REQUEST = (_body := b"\xf8\x04\x00\x00\x00\x0a") + crc(_body)  # F8 reaches a lone meter at any address
+REQUEST = (_body := b"\xf8\x04\x00\x00\x00\x0a") + crc(_body)  # Any meter answers to the address F8.
 
 
 class PzemDecoder(PolledDecoder):
-    size, request, rate_hz = 25, REQUEST, RATE_HZ
+    """This decoder reads the power, in steps of 0.1 W."""
+
+    size, request, rate_hz = 25, REQUEST, 1.0
 
     def is_frame(self, frame: bytes) -> bool:
         return frame[1:3] == READING and crc(frame[:-2]) == frame[-2:]
@@ -33,6 +35,8 @@ class PzemDecoder(PolledDecoder):
 
 
 class PzemEncoder(PolledEncoder):
+    """This encoder answers as a PZEM-004T at 230 V."""
+
     request = REQUEST
 
     def reply(self, watts: float) -> bytes:

@@ -1,4 +1,4 @@
-"""The conversation with a Nordic PPK2: stop, read the calibration, power the device if asked to, start."""
+"""The Nordic PPK2's commands and handshake."""
 
 import math
 
@@ -18,6 +18,8 @@ VIRTUAL_VOLTS = 5.0
 
 
 class Ppk2Decoder(Decoder):
+    """This decoder stops the PPK2, reads its calibration, powers the device if asked to, then starts sampling."""
+
     stop_command = STOP
     _words: WordDecoder | None = None
     _attempts = 0
@@ -40,7 +42,7 @@ class Ppk2Decoder(Decoder):
             if self._attempts == ATTEMPTS:
                 raise UserError("no PPK2 answers here; if it shows two ports, use the first, or plug it in again")
             self._attempts, self._stopped, self._quiet_since, self._asked = self._attempts + 1, now, now, False
-            return [STOP]  # a program that was killed leaves the stream running
+            return [STOP]  # A program that was killed leaves the stream running.
         if not self._asked and self._buffer:
             self._buffer, self._quiet_since = b"", now
         elif not self._asked and now - self._quiet_since >= QUIET_SECONDS:
@@ -59,7 +61,7 @@ class Ppk2Decoder(Decoder):
 
 
 class Ppk2Encoder(Encoder):
-    """A PPK2 with ideal shunts. Power is played as the current that it takes at 5 V."""
+    """This encoder acts as a PPK2 with ideal shunts. It plays power as the current that it takes at 5 V."""
 
     streaming = False
     _pending = b""

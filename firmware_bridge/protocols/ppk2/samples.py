@@ -1,4 +1,4 @@
-"""The Nordic PPK2's sample stream: 32-bit words, with no sync byte, to amperes."""
+"""Decodes the Nordic PPK2's sample stream, which is 32-bit words with no sync byte, to amperes."""
 
 import re
 from collections.abc import Mapping
@@ -14,22 +14,22 @@ from firmware_bridge.recording import Floats
 RATE_HZ = 100_000
 RANGES, CODES = 5, 1 << 14
 NOMINAL_OHMS = (1031.64, 101.65, 10.15, 0.94, 0.043)
-MAX_AMPS = 1.5  # the PPK2 ends at 1 A; far beyond that, a word is corrupt
-LOCK_WORDS = 8  # that count up in a row show where words start
-SLICE = 1 << 16  # bytes decoded at a time, to stay in the processor's cache
+MAX_AMPS = 1.5  # The PPK2 measures up to 1 A, so a word far beyond that is corrupt.
+LOCK_WORDS = 8  # This many consecutive counter values show where words start.
+SLICE_BYTES = 1 << 16  # Decoding this much at a time stays in the processor's cache.
 
-# Nordic's two running averages, cut off where a sample's weight falls below float32's precision.
-FAST = (0.18 * 0.82 ** np.arange(96))[::-1].astype(np.float32)
-SLOW = (0.06 * 0.94 ** np.arange(288))[::-1].astype(np.float32)
+FAST_WEIGHTS = (0.18 * 0.82 ** np.arange(96))[::-1].astype(np.float32)
+SLOW_WEIGHTS = (0.06 * 0.94 ** np.arange(288))[::-1].astype(np.float32)
 
 
 def parse_metadata(text: bytes) -> dict[str, float]:
+    """Return the numeric `key: value` lines of the PPK2's metadata."""
     pairs = re.findall(rb"^(\w+): *(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)\r?$", text, re.MULTILINE)
     return {key.decode(): float(value) for key, value in pairs}
 
 
 def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
-    """Amperes for each value of a word's low 17 bits: range, then ADC code."""
+    """Return amperes, of shape [2**17], for each value of a word's low 17 bits: the range, then the ADC code."""
     table = np.full((8, CODES), np.nan, np.float32)
     for index, nominal in enumerate(NOMINAL_OHMS):
         calibration = (metadata.get(f"{key}{index}", np.nan) for key in ("R", "GS", "GI", "O", "S", "I", "UG"))
@@ -44,15 +44,20 @@ def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
 
 
 class RangeFilter:
-    """Replaces the three samples from a range switch on with a running average, as Nordic's app does."""
+    """This filter replaces the first three samples after a range switch with a running average.
+
+    It follows Nordic's app, which keeps a fast and a slow exponential average. Their weights are cut off here where
+    they fall below float32's precision.
+    """
 
     def __init__(self) -> None:
-        self._history = np.empty(0, np.float32)  # the samples that went into the averages
+        self._history = np.empty(0, np.float32)  # These samples went into the averages.
         self._ranges = np.empty(0, np.uint8)
 
     def apply(self, amps: Floats, ranges: NDArray[np.uint8]) -> Floats:
+        """Filter `amps` in place and return it. `ranges` has each sample's range, and both have shape [n]."""
         if not len(self._history):
-            self._history, self._ranges = np.full(len(SLOW), amps[0]), np.full(3, ranges[0])
+            self._history, self._ranges = np.full(len(SLOW_WEIGHTS), amps[0]), np.full(3, ranges[0])
         padded = np.concatenate([self._ranges, ranges])
         self._ranges = padded[-3:]
         switched = padded[1:] != padded[:-1]
@@ -61,9 +66,9 @@ class RangeFilter:
         top = ranges[replaced] == RANGES - 1
         left_out = top & early[replaced]
         averaged = np.concatenate([self._history, np.delete(amps, replaced[left_out]) if left_out.any() else amps])
-        self._history = averaged[-len(SLOW) :].copy()
-        ends = replaced - np.cumsum(left_out) + len(SLOW) + 1
-        for weights, chosen in (FAST, ~top), (SLOW, top):
+        self._history = averaged[-len(SLOW_WEIGHTS) :].copy()
+        ends = replaced - np.cumsum(left_out) + len(SLOW_WEIGHTS) + 1
+        for weights, chosen in (FAST_WEIGHTS, ~top), (SLOW_WEIGHTS, top):
             if chosen.any():
                 windows = sliding_window_view(averaged, len(weights))[ends[chosen] - len(weights)]
                 amps[replaced[chosen]] = np.einsum("ij,j->i", windows, weights)
@@ -71,23 +76,25 @@ class RangeFilter:
 
 
 class WordDecoder(Decoder):
+    """This decoder converts words with an `amps_table`, and uses their 6-bit counter to stay aligned."""
+
     def __init__(self, table: Floats, simulated: bool = False, filtered: bool = True) -> None:
         self._table, self._simulated = table, simulated
         self._filter = RangeFilter() if filtered else None
         self._counter: int | None = None
-        self._skipped: int | None = None  # bytes passed over, while the start of a word is being sought
+        self._skipped: int | None = None  # The bytes skipped while realigning, or None while aligned.
 
     def feed(self, data: bytes) -> list[Decoded]:
-        pieces: list[Decoded] = []
-        for first in range(0, len(data), SLICE):
-            self._buffer += data[first : first + SLICE]
-            while self._skipped is None or self._realign(pieces):
-                if self._decode(pieces):
+        decoded: list[Decoded] = []
+        for first in range(0, len(data), SLICE_BYTES):
+            self._buffer += data[first : first + SLICE_BYTES]
+            while self._skipped is None or self._realign(decoded):
+                if self._decode(decoded):
                     break
-        return pieces
+        return decoded
 
-    def _decode(self, pieces: list[Decoded]) -> bool:
-        """Take the words that count up. False if one does not."""
+    def _decode(self, decoded: list[Decoded]) -> bool:
+        """Decode words while their counter counts up. Return False if it stops doing so."""
         words = np.frombuffer(self._buffer, "<u4", len(self._buffer) // 4)
         if not len(words):
             return True
@@ -98,14 +105,14 @@ class WordDecoder(Decoder):
         if good:
             amps = self._table.take(words[:good] & 0x1FFFF)
             amps = self._filter.apply(amps, ranges[:good]) if self._filter else amps
-            pieces.append(Samples(amps, "A", RATE_HZ, self._simulated))
+            decoded.append(Samples(amps, "A", RATE_HZ, self._simulated))
             self._counter = int(counters[good - 1])
         self._buffer = self._buffer[4 * good :]
         self._skipped = None if good == len(words) else 0
         return self._skipped is None
 
-    def _realign(self, pieces: list[Decoded]) -> bool:
-        """Drop bytes up to the first from which words count up. False if more are needed."""
+    def _realign(self, decoded: list[Decoded]) -> bool:
+        """Drop bytes until the words' counter counts up again. Return False if more bytes are needed."""
         assert self._skipped is not None
         span = 4 * LOCK_WORDS
         while len(self._buffer) >= span:
@@ -117,10 +124,10 @@ class WordDecoder(Decoder):
             self._buffer, self._skipped = self._buffer[start:], self._skipped + start
             if locks.any():
                 if self._skipped or self._counter is None:
-                    pieces.append(Dropout("bytes were lost or damaged"))
+                    decoded.append(Dropout("bytes were lost or damaged"))
                 else:
                     lost = (int(counters[start]) - self._counter - 1) % 64
-                    pieces.append(Dropout("the PPK2's counter skipped", lost))
+                    decoded.append(Dropout("the PPK2's counter skipped", lost))
                 self._counter, self._skipped, self._filter = None, None, self._filter and RangeFilter()
                 return True
         return False
