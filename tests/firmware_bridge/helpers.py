@@ -16,7 +16,7 @@ from firmware_bridge.stream import Block, Gap
 
 def decode(decoder, data, cuts=()):
     edges = [0, *sorted(cuts), len(data)]
-    return [piece for first, stop in pairwise(edges) for piece in decoder.feed(data[first:stop])]
+    return [chunk for first, stop in pairwise(edges) for chunk in decoder.feed(data[first:stop])]
 
 
 def samples(items):
@@ -25,7 +25,7 @@ def samples(items):
     )
 
 
-def losses(items):
+def dropouts(items):
     return [item for item in items if not isinstance(item, Samples | Block)]
 
 
@@ -33,12 +33,16 @@ def before_first_gap(items):
     return samples(takewhile(lambda item: isinstance(item, Block), items))
 
 
-def story(pieces):
-    """Every sample and loss in order, however they are grouped."""
+def flatten(decoded):
+    """Return every sample and dropout in order, however they are grouped."""
     return [
         entry
-        for piece in pieces
-        for entry in ([(repr(value), *piece[1:]) for value in piece.samples] if isinstance(piece, Samples) else [piece])
+        for chunk in decoded
+        for entry in (
+            [(repr(value), chunk.unit, chunk.rate_hz, chunk.simulated) for value in chunk.samples]
+            if isinstance(chunk, Samples)
+            else [chunk]
+        )
     ]
 
 
@@ -91,7 +95,7 @@ class Terminal:
 
 @contextmanager
 def repeating(send, hertz):
-    """Calls `send` on time, and catches up after any delay."""
+    """Call `send` at a steady rate, and catch up after any delay."""
     stop = threading.Event()
 
     def run():
@@ -107,3 +111,7 @@ def repeating(send, hertz):
     finally:
         stop.set()
         thread.join(5)
+
+
+def blocks(items):
+    return [item for item in items if isinstance(item, Block)]

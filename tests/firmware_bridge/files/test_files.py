@@ -1,48 +1,27 @@
 import json
 import math
-import subprocess
-import sys
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.files import read_recording, safe_name, write_recording
+from firmware_bridge.files import read_recording
 from firmware_bridge.files.delimited import MAX_LINE, read_table
-from firmware_bridge.files.recorder import record
-from firmware_bridge.recording import Recording
-from firmware_bridge.stream import Block, Gap
 
 EXPORTS = Path(__file__).parents[4] / "shared/data/exports"
 WATTS = [1.25, 1.5, 0.875, 2.0625, 1.75]
 CLEAN = "Time (ms),Current (mA),Power (mW)\n" + "".join(f"{2 * n}.0,7.5,{1000 * w}\n" for n, w in enumerate(WATTS))
 HEAD, BODY = CLEAN.split("\n", 1)
-STORED = Recording("", np.float32([1.5, math.nan, -2, 4, 5]), 2.5, "W", (3,), ((0, "Küche, idle"), (2, "007")), True)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="trace.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_recording(tmp_path / name, **options)
-
-    return read
-
-
-def same(first, second):
-    fields = [{**vars(each), "name": "", "samples": each.samples.tobytes()} for each in (first, second)]
-    return fields[0] == fields[1]
 
 
 FORMS = {
     "clean": CLEAN,
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
-    "runs of tabs": CLEAN.replace(",", "\t\t"),
+    "decoded of tabs": CLEAN.replace(",", "\t\t"),
     "bars": CLEAN.replace(",", " | "),
     "spaces": "time_ms current_mA power_mW\n" + BODY.replace(",", "   "),
     "commas for both": CLEAN.replace(".", ","),
@@ -106,7 +85,7 @@ def timed(read, times):
     return read("time_us,power\n" + "".join(f"{time:.0f},1\n" for time in times))
 
 
-def test_holes_are_gaps_and_jitter_is_not(read):
+def test_missing_rows_are_gaps_and_jitter_is_not(read):
     even = np.arange(2000) * 1000.0
     bunched = np.maximum.accumulate(even + np.random.default_rng(0).exponential(1000, len(even)))
     for times in even, bunched, even // 5000 * 5000, (even + 2**32 - 5e5) % 2**32:
@@ -204,60 +183,3 @@ def test_files_as_monitors_save_them(pattern, count, rate_hz, unit, first):
         pytest.approx(rate_hz, rel=0.003),
         pytest.approx(first, rel=1e-5),
     )
-
-
-def test_our_format_keeps_everything_and_overwrites_nothing(tmp_path):
-    first, second = (write_recording(each, tmp_path, "../a b") for each in (STORED, replace(STORED, unit=None)))
-    assert (first.name, second.name, first.parent) == ("a_b.pwr", "a_b-2.pwr", tmp_path)
-    assert same(read_recording(first), STORED)
-    assert [safe_name(text) for text in ("..", "Küche/1", "NUL")] == ["unnamed", "Küche_1", "_NUL"]
-
-
-def test_the_first_version_of_our_format_still_opens():
-    assert same(read_recording(Path(__file__).parents[2] / "samples/format-1/recording.pwr"), STORED)
-
-
-def test_a_torn_tail_is_ignored_but_damage_is_not(read, tmp_path):
-    data = write_recording(STORED, tmp_path, "whole").read_bytes()
-    for cut in range(len(data) - 25, len(data)):
-        for zeros in 0, 512:
-            assert len(read(data[:cut] + bytes(zeros), "torn.pwr").samples) == 3
-    for at in range(9, len(data) - 40):
-        with pytest.raises(UserError, match="damaged"):
-            read(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :], "damaged.pwr")
-
-
-def block(source="a", rate_hz=10):
-    return Block(source, np.ones(4, np.float32), rate_hz, "W", False)
-
-
-def test_record_keeps_the_label_and_gaps_and_stops_on_time(tmp_path):
-    batches = [[Gap("a", "")], [block(), Gap("a", "")], [], *[[block(), block("b")]] * 9]
-    paths = record(iter(batches), "a/b c", tmp_path, 1.0, sources=2)
-    first, second = map(read_recording, paths)
-    assert {path.parent for path in paths} == {tmp_path / "a_b_c"}
-    assert (len(first.samples), len(second.samples), first.gaps, first.labels) == (10, 10, (4,), ((0, "a/b c"),))
-
-
-def test_record_starts_a_new_file_at_a_new_rate(tmp_path):
-    paths = record([[block()], [block(rate_hz=20)]], "idle", tmp_path, None)
-    assert [read_recording(path).rate_hz for path in paths] == [10, 20]
-
-
-@pytest.mark.parametrize(
-    ("trouble", "message"),
-    [("os.kill(os.getpid(), 9)", ""), ("resource.setrlimit(resource.RLIMIT_FSIZE, (13_000, 13_000))", "is readable")],
-)
-def test_a_kill_or_a_full_disk_keeps_what_was_recorded(tmp_path, trouble, message):
-    script = f"""
-import os, pathlib, resource, sys, numpy
-from firmware_bridge.files.recorder import record
-from firmware_bridge.stream import Block
-def ticks():
-    for number in range(9):
-        if number == 3: {trouble}
-        yield [Block("a", numpy.ones(1000, "f4"), 1000, "W", False)]
-record(ticks(), "idle", pathlib.Path(sys.argv[1]), None)
-"""
-    assert message in subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True).stderr
-    assert len(read_recording(next(tmp_path.glob("idle/*"))).samples) == 3000

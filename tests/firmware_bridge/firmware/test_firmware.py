@@ -7,7 +7,7 @@ import pytest
 
 import firmware_bridge
 from firmware_bridge.protocols.framed import FramedDecoder
-from tests.firmware_bridge.helpers import losses, samples
+from tests.firmware_bridge.helpers import dropouts, samples
 
 FIRMWARE = Path(firmware_bridge.__file__).parent / "firmware"
 CHIPS = {"INA219": "0", "INA226": "1", "INA228": "2"}
@@ -25,16 +25,16 @@ def board(tmp_path_factory):
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_the_c_core_sends_what_the_decoder_reads(board, chip):
-    [run] = FramedDecoder().feed(board(CHIPS[chip], CHIPS[chip], "0").stdout)
+    [chunk] = FramedDecoder().feed(board(CHIPS[chip], CHIPS[chip], "0").stdout)
     watts = 5 * (0.3 + 1e-4 * np.arange(2000))
     watts[[10, 20]] = np.nan  # a failed transfer, and a reading out of range
-    assert run.samples == pytest.approx(watts, abs=6e-4, nan_ok=True)
-    assert run[1:] == ("W", 5000, False)
+    assert chunk.samples == pytest.approx(watts, abs=6e-4, nan_ok=True)
+    assert (chunk.unit, chunk.rate_hz, chunk.simulated) == ("W", 5000, False)
 
 
-def test_a_blocked_serial_port_shows_as_counted_loss(board):
-    pieces = FramedDecoder().feed(board("1", "1", "400").stdout)
-    assert 0 < sum(loss.lost for loss in losses(pieces)) == 2000 - len(samples(pieces))
+def test_a_blocked_serial_port_shows_as_a_counted_dropout(board):
+    decoded = FramedDecoder().feed(board("1", "1", "400").stdout)
+    assert 0 < sum(dropout.lost for dropout in dropouts(decoded)) == 2000 - len(samples(decoded))
 
 
 def test_another_chip_is_refused(board):

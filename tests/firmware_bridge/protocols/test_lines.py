@@ -8,7 +8,7 @@ from firmware_bridge.protocols.base import Dropout
 from firmware_bridge.protocols.lines import LinesDecoder, LinesEncoder
 from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
-from tests.firmware_bridge.helpers import losses, samples
+from tests.firmware_bridge.helpers import dropouts, samples
 
 BANNER = (
     b"\x8e\xff\x02r\x00\nload 0x4010f000, len 1392, room 16\ntail 0\nchksum 0xd0\ntail 8\ntail 4\n"
@@ -56,9 +56,9 @@ def read(text, midstream=False, **settings):
     ],
 )
 def test_every_form_of_line_after_a_boot_banner(header, line, settings, value, unit):
-    pieces = read(BANNER + (header + (line + "\n") * 4).encode(), **settings)
-    assert samples(pieces) == pytest.approx([value] * 4)
-    assert {(piece.unit, piece.simulated) for piece in pieces} == {(unit, False)}
+    decoded = read(BANNER + (header + (line + "\n") * 4).encode(), **settings)
+    assert samples(decoded) == pytest.approx([value] * 4)
+    assert {(chunk.unit, chunk.simulated) for chunk in decoded} == {(unit, False)}
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,9 @@ def test_a_line_that_may_be_cut_is_dropped():
 def test_float32_survives_exactly_and_the_stream_announces_itself():
     values = np.random.default_rng(0).integers(1 << 32, size=20_000, dtype=np.uint32).view(np.float32)
     values = values[np.isfinite(values)]
-    runs = read(LinesEncoder(Recording("", values, 0.5, "A", simulated=True)).encode(values), midstream=True)
-    assert np.array_equal(samples(runs), values)
-    assert {run[1:] for run in runs} == {("A", 0.5, True)}
+    decoded = read(LinesEncoder(Recording("", values, 0.5, "A", simulated=True)).encode(values), midstream=True)
+    assert np.array_equal(samples(decoded), values)
+    assert {(chunk.unit, chunk.rate_hz, chunk.simulated) for chunk in decoded} == {("A", 0.5, True)}
 
 
 def clocked(stamps):
@@ -114,14 +114,14 @@ def clocked(stamps):
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_clock_column_gives_the_rate_and_may_wrap(signed):
     stamps = (np.arange(60) * 200 + (2**31 if signed else 2**32) - 6000).astype(np.uint32)
-    pieces = clocked(stamps.view(np.int32) if signed else stamps)
-    assert samples(pieces).tolist() == list(range(60))
-    assert {piece.rate_hz for piece in pieces} == {5000}
+    decoded = clocked(stamps.view(np.int32) if signed else stamps)
+    assert samples(decoded).tolist() == list(range(60))
+    assert {chunk.rate_hz for chunk in decoded} == {5000}
 
 
 def test_a_clock_column_shows_skips_and_restarts():
-    pieces = clocked([*range(9000, 15000, 200), *range(16000, 17000, 200), *range(0, 1000, 200)])
-    assert losses(pieces) == [Dropout("the monitor's clock skipped", 5), Dropout("the monitor restarted")]
+    decoded = clocked([*range(9000, 15000, 200), *range(16000, 17000, 200), *range(0, 1000, 200)])
+    assert dropouts(decoded) == [Dropout("the monitor's clock skipped", 5), Dropout("the monitor restarted")]
 
 
 def test_uneven_samples_are_put_on_the_monitors_own_grid():

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.protocols import PROTOCOLS
+from firmware_bridge.protocols import PROTOCOLS, choose_protocol
 from firmware_bridge.protocols.autodetect import AutodetectDecoder
 from firmware_bridge.protocols.base import Dropout
 from firmware_bridge.protocols.framed import FramedDecoder, FramedEncoder
 from firmware_bridge.protocols.mains.meter import PolledEncoder
 from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
-from tests.firmware_bridge.helpers import decode, losses, samples, story
+from tests.firmware_bridge.helpers import decode, dropouts, flatten, samples
 
 TEXTS = {
     "csv": ("volts,power_W\n", "5,{}\r\n"),
@@ -25,7 +25,7 @@ COUNT = 300
 
 
 def stream(kind, random):
-    """A maker of started decoders, the watts, and their bytes."""
+    """Return a function that makes a started decoder, some random watts, and their encoded bytes."""
     watts = random.uniform(1, 3, COUNT).round(1).astype(np.float32)
     if kind in TEXTS:
         header, line = TEXTS[kind]
@@ -36,20 +36,20 @@ def stream(kind, random):
 
     def make():
         decoder = protocol.decoder(Settings(), False)
-        for now in (0, 0.25, 0.5) * (kind == "ppk2"):
+        for now in (0, 0.25, 0.5) if kind == "ppk2" else ():
             decoder.feed(encoder.answer(b"".join(decoder.commands(now))))
         return decoder
 
     make()
     if kind == "ppk2":
-        watts[: COUNT // 2 : 9] /= 30  # into another range
+        watts[: COUNT // 2 : 9] /= 30  # These fall into another range.
     if isinstance(encoder, PolledEncoder):
         return make, watts, b"".join(map(encoder.reply, watts.tolist()))
     return make, watts, b"".join(map(encoder.encode, np.split(watts, 30)))
 
 
 def damaged(data, random):
-    """Bytes changed, dropped, inserted or repeated, in the second quarter."""
+    """Change, drop, insert or repeat some bytes in the second quarter of `data`."""
     data = bytearray(data)
     for _ in range(random.integers(1, 5)):
         at, size = random.integers(len(data) // 4, len(data) // 2), int(random.choice([1, 2, 3, 7, 40]))
@@ -61,9 +61,9 @@ def damaged(data, random):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_decoder_undoes_its_encoder(kind):
     make, watts, data = stream(kind, np.random.default_rng(0))
-    pieces = make().feed(data)
-    assert not losses(pieces) and len(samples(pieces)) == COUNT
-    assert samples(pieces)[-100:] * (5 if kind == "ppk2" else 1) == pytest.approx(watts[-100:], abs=0.003)
+    decoded = make().feed(data)
+    assert not dropouts(decoded) and len(samples(decoded)) == COUNT
+    assert samples(decoded)[-100:] * (5 if kind == "ppk2" else 1) == pytest.approx(watts[-100:], abs=0.003)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -73,7 +73,7 @@ def test_output_does_not_depend_on_chunking(kind):
         make, _, data = stream(kind, random)
         data = damaged(data, random) if seed else data
         cuts = range(len(data)) if seed < 2 else random.integers(len(data), size=4**seed % 301)
-        assert story(decode(make(), data, cuts)) == story(make().feed(data))
+        assert flatten(decode(make(), data, cuts)) == flatten(make().feed(data))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -91,43 +91,43 @@ def test_checked_protocols_report_a_flipped_bit_and_pass_nothing_wrong(kind):
         make, _, data = stream(kind, random)
         flipped = bytearray(data)
         flipped[random.integers(len(data) // 4, len(data) // 2)] ^= 1 << random.integers(8)
-        pieces = make().feed(bytes(flipped))
-        assert len(samples(pieces)) + sum(loss.lost for loss in losses(pieces)) == COUNT
-        assert set(samples(pieces)) <= set(samples(make().feed(data)))
+        decoded = make().feed(bytes(flipped))
+        assert len(samples(decoded)) + sum(dropout.lost for dropout in dropouts(decoded)) == COUNT
+        assert set(samples(decoded)) <= set(samples(make().feed(data)))
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "listener"])
+@pytest.mark.parametrize("kind", [*KINDS, "autodetect"])
 @pytest.mark.parametrize("junk", ["noise", "endless line"])
 def test_memory_is_bounded_on_junk(kind, junk):
     random = np.random.default_rng(1)
-    decoder = AutodetectDecoder(Settings()) if kind == "listener" else stream(kind, random)[0]()
+    decoder = AutodetectDecoder(Settings()) if kind == "autodetect" else stream(kind, random)[0]()
     before = len(pickle.dumps(decoder))
     for _ in range(12):
-        pieces = decoder.feed(random.bytes(5000) if junk == "noise" else b"7" * 5000)
-        assert np.isfinite(samples(pieces)).sum() <= (kind == "ppk2")  # whose first word cannot be checked
+        decoded = decoder.feed(random.bytes(5000) if junk == "noise" else b"7" * 5000)
+        assert np.isfinite(samples(decoded)).sum() <= (1 if kind == "ppk2" else 0)  # A PPK2's first word is unchecked.
     assert len(pickle.dumps(decoder)) - before < 10_000
 
 
 @pytest.mark.parametrize("kind", ["lines", "framed", "smartpower3", "cse7766", "json"])
-def test_listening_recognises_the_monitor_from_any_byte_on(kind):
+def test_autodetection_recognises_the_monitor_from_any_byte_on(kind):
     for seed in range(5):
         random = np.random.default_rng(seed)
         make, _, data = stream(kind, random)
-        listener = AutodetectDecoder(Settings(), midstream=True)
-        heard = samples(decode(listener, data[random.integers(100) :], random.integers(len(data), size=200)))
-        assert listener.protocol == ("lines" if kind in TEXTS else kind)
-        assert len(heard) >= COUNT - 30 and np.array_equal(heard, samples(make().feed(data))[-len(heard) :])
-        assert listener.commands(0) == []
+        detector = AutodetectDecoder(Settings(), midstream=True)
+        received = samples(decode(detector, data[random.integers(100) :], random.integers(len(data), size=200)))
+        assert detector.protocol == ("lines" if kind in TEXTS else kind)
+        assert len(received) >= COUNT - 30 and np.array_equal(received, samples(make().feed(data))[-len(received) :])
+        assert detector.commands(0) == []
 
 
-def test_framed_counter_wraps_and_tells_loss_from_restart():
+def test_framed_counter_wraps_and_tells_a_dropout_from_restart():
     ones = np.ones(100, np.float32)
     stream_info = Recording("", ones, 5000, "W")
     encoder = FramedEncoder(stream_info)
     encoder.counter = 2**32 - 150
     data = encoder.encode(ones) + encoder.encode(ones) + encoder.skip(33) + encoder.encode(ones)
-    pieces = FramedDecoder().feed(data + FramedEncoder(stream_info).encode(ones))
-    assert losses(pieces) == [Dropout("frames were lost", 33), Dropout("the monitor restarted")]
+    decoded = FramedDecoder().feed(data + FramedEncoder(stream_info).encode(ones))
+    assert dropouts(decoded) == [Dropout("frames were lost", 33), Dropout("the monitor restarted")]
 
 
 def test_a_newer_framed_version_is_named(monkeypatch):
@@ -137,3 +137,10 @@ def test_a_newer_framed_version_is_named(monkeypatch):
         data = FramedEncoder(Recording("", ones, 5000, "W")).encode(ones)
     with pytest.raises(UserError, match="upgrade powerrt"):
         FramedDecoder().feed(data)
+
+
+def test_a_known_usb_id_chooses_the_protocol_and_refuses_another():
+    assert choose_protocol(None, "1915:c00a", "source", "ACM0") is PROTOCOLS["ppk2"]
+    assert choose_protocol(None, "", None, "S0") is None
+    with pytest.raises(UserError, match="leave --protocol out"):
+        choose_protocol(PROTOCOLS["pzem"], "1915:c00a", None, "ACM0")

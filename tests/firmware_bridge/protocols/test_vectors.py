@@ -10,7 +10,7 @@ from firmware_bridge.protocols import ppk2, smartpower3
 from firmware_bridge.protocols.mains import bl0942, cse7766, pzem
 from firmware_bridge.protocols.ppk2.samples import WordDecoder, amps_table, parse_metadata
 from firmware_bridge.settings import Settings
-from tests.firmware_bridge.helpers import decode, losses, samples
+from tests.firmware_bridge.helpers import decode, dropouts, samples
 
 # A real PPK2's calibration, as published in the tests of hdoordt/ppk2-rs.
 CALIBRATION = {
@@ -36,10 +36,10 @@ def words(codes, ranges, first=0, pins=0):
 
 def test_ppk2_words_across_a_counter_wrap():
     data = bytes.fromhex("1B00F800 0000FC00 F4810000 BCC204FF 58020900")
-    pieces = WordDecoder(TABLE, filtered=False).feed(data)
+    decoded = WordDecoder(TABLE, filtered=False).feed(data)
     expected = [2.14548778e-8, -1.16110627e-6, 0.00211603711, 0.0320799347, 0.448091293]
-    assert samples(pieces) == pytest.approx(expected, rel=1e-6)
-    assert not losses(pieces)
+    assert samples(decoded) == pytest.approx(expected, rel=1e-6)
+    assert not dropouts(decoded)
 
 
 def test_ppk2_range_filter():
@@ -64,16 +64,16 @@ def test_ppk2_range_filter_equals_its_definition_sample_by_sample(stay):
 
 
 def test_ppk2_counts_lost_samples():
-    pieces = WordDecoder(TABLE).feed(words([600] * 20, [4] * 20) + words([600] * 20, [4] * 20, first=25))
-    assert [loss.lost for loss in losses(pieces)] == [5]
-    assert len(samples(pieces)) == 40
+    decoded = WordDecoder(TABLE).feed(words([600] * 20, [4] * 20) + words([600] * 20, [4] * 20, first=25))
+    assert [dropout.lost for dropout in dropouts(decoded)] == [5]
+    assert len(samples(decoded)) == 40
 
 
 def test_ppk2_shifted_by_a_byte_gives_no_sawtooth_of_amperes():
     idle = words([27] * 200, [0] * 200, pins=255)
-    pieces = WordDecoder(TABLE).feed(idle[:400] + idle[401:])
-    assert len(losses(pieces)) == 1
-    assert len(samples(pieces)) >= 198 and samples(pieces).max() < 1e-6
+    decoded = WordDecoder(TABLE).feed(idle[:400] + idle[401:])
+    assert len(dropouts(decoded)) == 1
+    assert len(samples(decoded)) >= 198 and samples(decoded).max() < 1e-6
 
 
 @pytest.mark.parametrize(
