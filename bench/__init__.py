@@ -1,3 +1,3 @@
-"""Peers and comparisons."""
+"""Compares powerrt with the stock tools."""
 
-import runtime  # noqa: F401  (turns telemetry off before anything imports ONNX Runtime)
+import runtime  # noqa: F401  (This turns telemetry off before anything imports ONNX Runtime.)

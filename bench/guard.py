@@ -12,10 +12,11 @@ from firmware_bridge.cli import new_app, run_app
 from firmware_bridge.simulation.devices import RATE_HZ, simulate_script
 from firmware_bridge.stream import Block
 from runtime import Model
+from runtime.card import NORMAL
 from runtime.events import Alarm
 from runtime.watch import Watch
-from train.data.dataset import Dataset
-from train.models.fit import NORMAL, prepare, train_model
+from train.data import Dataset
+from train.models.fit import fit, prepare
 
 FLOODS = 50
 CALM_SECONDS = 9
@@ -32,8 +33,8 @@ def guard(
     episodes = list(simulate_script("router", [("service", 60 * minutes)], seed=0))
     recording = replace(episodes[0], samples=np.concatenate([each.samples for each in episodes]))
     data = Dataset("simulated", (replace(recording, labels=((0, NORMAL),)),), (("router",),), (NORMAL,), ())
-    split = prepare("baseline", data, data.default_window)
-    model = build(train_model("baseline", split, seed=42), split).model
+    split = prepare(data, data.default_window, normal_only=True)
+    model = build(fit("baseline", split, seed=42), split).model
     false_alarms = _alarm_seconds(model, [("service", 3600 * hours)], seed=1)
     floods = (_alarm_seconds(model, [("service", CALM_SECONDS), ("flood", 30)], seed) for seed in range(2, 2 + FLOODS))
     delays = [alarms[0] - CALM_SECONDS for alarms in floods if alarms]
@@ -44,8 +45,8 @@ def guard(
 
 def _alarm_seconds(model: Model, script: list[tuple[str, float]], seed: int) -> list[float]:
     watch = Watch(model)
-    batches = ([Block("router", each.samples, RATE_HZ, "W", True)] for each in simulate_script("router", script, seed))
-    events = (event for batch in batches for event in watch.feed(list(batch)))
+    blocks = (Block("router", each.samples, RATE_HZ, "W", True) for each in simulate_script("router", script, seed))
+    events = (event for block in blocks for event in watch.feed([block]))
     return [(event.start + model.window) / RATE_HZ for event in events if isinstance(event, Alarm)]
 
 

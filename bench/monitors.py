@@ -18,9 +18,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from firmware_bridge import Settings, UserError
 from firmware_bridge.cli import new_app, run_app
-from firmware_bridge.errors import UserError
-from firmware_bridge.ports import BATCH_SECONDS, Settings, open_ports
+from firmware_bridge.ports import BATCH_SECONDS, open_ports
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.base import Decoder, Samples
@@ -29,8 +29,9 @@ from firmware_bridge.protocols.ppk2.samples import WordDecoder, amps_table, pars
 from firmware_bridge.simulation.devices import RATE_HZ, simulate
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from firmware_bridge.stream import Batch, Block, Gap
+from runtime import load
 from runtime.events import Verdict
-from runtime.model import DEMO, load
+from runtime.model import DEMO
 from runtime.watch import Watch
 
 CHUNK = 1 << 16
@@ -40,19 +41,19 @@ app = new_app()
 
 
 def measure_decoder(name: str, make: Callable[[], Decoder], data: bytes) -> Figures:
-    """The median of five passes, in 64 kB reads."""
+    """Return the median speed of five passes over `data`, in reads of 64 kB."""
     speeds = []
     for _ in range(5):
         decoder, count, start = make(), 0, time.process_time()
         for first in range(0, len(data), CHUNK):
-            count += sum(
-                len(run.samples) for run in decoder.feed(data[first : first + CHUNK]) if isinstance(run, Samples)
-            )
+            decoded = decoder.feed(data[first : first + CHUNK])
+            count += sum(len(chunk.samples) for chunk in decoded if isinstance(chunk, Samples))
         speeds.append(count / (time.process_time() - start))
     return {"decoder": name, "million_samples_per_s": round(float(np.median(speeds)) / 1e6, 1)}
 
 
 def measure_decoders() -> Iterator[Figures]:
+    """Yield the speed of each decoder that has to keep up with kilohertz."""
     recording = simulate("router", "service", 400, seed=0)
     for every in 1000, 100, 10:
         encoder = Ppk2Encoder(recording)
@@ -68,7 +69,7 @@ def measure_decoders() -> Iterator[Figures]:
 
 @contextmanager
 def plugs(protocol: str, count: int) -> Iterator[list[str]]:
-    """The paths of `count` plugs that another process plays."""
+    """Give the paths of `count` virtual plugs, which another process plays."""
     ours, theirs = multiprocessing.Pipe()
     player = multiprocessing.get_context("spawn").Process(target=_play, args=(protocol, count, theirs), daemon=True)
     player.start()
@@ -87,6 +88,7 @@ def _play(protocol: str, count: int, pipe: Connection) -> None:
 
 
 def measure_ports(protocol: str, count: int, seconds: float, watch: Watch | None) -> Figures:
+    """Read `count` plugs for `seconds`, and return the share of a core that it took."""
     settings = Settings(protocol=protocol, volts=VIRTUAL_VOLTS)
     with plugs(protocol, count) as paths, open_ports(paths, settings) as batches:
         samples = gaps = windows = 0
@@ -102,23 +104,18 @@ def measure_ports(protocol: str, count: int, seconds: float, watch: Watch | None
 
 
 def measure_memory(hours: int, watch: Watch | None) -> Figures:
-    """A framed 5 kHz stream from bytes to verdicts, on a simulated clock."""
+    """Run a framed 5 kHz stream from bytes to verdicts on a simulated clock, and return the resident memory."""
     recording = simulate("router", "service", 60, seed=0)
     encoder, decoder = PROTOCOLS["framed"].encoder(recording), PROTOCOLS["framed"].decoder(Settings(), False)
     rate_tracker = RateTracker("plug", None, opened=0, first_sample_timeout=5)
     blocks = cycle(recording.samples.reshape(-1, round(RATE_HZ * BATCH_SECONDS)))
-    now, windows, resident_mb = 0.0, 0, []
+    now, windows, sizes_mb = 0.0, 0, []
     for _ in range(hours):
         for samples in islice(blocks, round(3600 / BATCH_SECONDS)):
             now += BATCH_SECONDS
             windows += _judge(watch, rate_tracker.step(decoder.feed(encoder.encode(samples)), now, now))
-        resident_mb.append(round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6, 1))
-    return {
-        "simulated_hours": hours,
-        "windows": windows,
-        "first_hour_mb": resident_mb[0],
-        "last_hour_mb": resident_mb[-1],
-    }
+        sizes_mb.append(round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6, 1))
+    return {"simulated_hours": hours, "windows": windows, "first_hour_mb": sizes_mb[0], "last_hour_mb": sizes_mb[-1]}
 
 
 def _judge(watch: Watch | None, batch: Batch) -> int:
@@ -135,7 +132,7 @@ def measure(
     """Print one JSON object for each figure."""
 
     def watch() -> Watch | None:
-        return Watch(load(model), None, None) if inference else None
+        return Watch(load(model)) if inference else None
 
     measures: dict[str, Callable[[], Iterator[Figures] | list[Figures]]] = {
         "decoders": measure_decoders,

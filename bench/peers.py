@@ -1,4 +1,4 @@
-"""The same fitted model through the stock tools. Each peer gets its best settings, on one thread."""
+"""Runs the same fitted model through the stock tools. Each peer gets its best settings, on one thread."""
 
 import contextlib
 import io
@@ -17,23 +17,24 @@ import scipy.stats
 import torch
 from onnxruntime import quantization
 
-from firmware_bridge.recording import Floats
-from runtime.engines.cpu import session_options
-from runtime.profiling.timing import Predict
-from train.data.dataset import Windows
+from firmware_bridge import Floats
+from runtime import Predict
+from runtime.engines.onnxruntime_cpu import session_options
+from train.data import Windows
 from train.features.paper import BAND_HZ
-from train.models import trees
+from train.models.estimator import EstimatorHead
 from train.models.fitted import FittedModel
-from train.models.networks.modules import from_state_dict
-from train.models.networks.training import as_numpy_function
+from train.models.networks import Network
+from train.models.networks.modules import as_numpy_function, from_state_dict
+from train.models.svm import Svm
 
 CALIBRATION_WINDOWS = 256
 
 
 def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
-    """Each gives a score a class, of which the highest is the label."""
+    """Return the CPU's peers by name. Each gives a score per class, of which the highest is the label."""
     card = fitted.card
-    if not fitted.is_network:
+    if not isinstance(fitted.encoder, Network):
         features = scipy_features(card.rate_hz)
         return {
             "SciPy + scikit-learn": chain(features, scikit_learn(fitted, train)),
@@ -41,71 +42,64 @@ def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
         }
     module, stock = StockModule(fitted), stock_onnx(StockModule(fitted), card.window)
     graphs = {"float": stock, **dict(_quantized(stock, train))}
-    if fitted.head:
+    if isinstance(fitted.head, EstimatorHead):
         peers = {"PyTorch + scikit-learn": chain(as_numpy_function(module, "cpu"), scikit_learn(fitted, train))}
         head = stock_head(fitted, ["CPUExecutionProvider"])
-        peers |= {
-            f"ONNX Runtime {name} + skl2onnx": on_onnx_runtime(with_head(graph, fitted))
-            for name, graph in graphs.items()
-        }
+        for name, graph in graphs.items():
+            peers[f"ONNX Runtime {name} + skl2onnx"] = on_onnx_runtime(with_head(graph, fitted))
         return peers | {f"{name} + skl2onnx": chain(run, head) for name, run in _on_openvino(stock)}
-    peers = {"PyTorch": as_numpy_function(module, "cpu")} | {
-        f"ONNX Runtime {name}": on_onnx_runtime(graph) for name, graph in graphs.items()
-    }
-    return peers | dict(_on_openvino(stock))
+    peers = {f"ONNX Runtime {name}": on_onnx_runtime(graph) for name, graph in graphs.items()}
+    return {"PyTorch": as_numpy_function(module, "cpu")} | peers | dict(_on_openvino(stock))
 
 
 def gpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
-    """Host array in and out. The stock tools leave features and forests on the CPU."""
+    """Return the GPU's peers by name, from host array to host array. They leave forests and SVMs on the CPU."""
     providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    if not fitted.is_network:
+    if not isinstance(fitted.encoder, Network):
         features, head = torch_features(fitted.card.rate_hz), stock_head(fitted, providers)
         return {
             "PyTorch CUDA features + skl2onnx": chain(as_numpy_function(features, "cuda"), head),
             "SciPy + skl2onnx CUDA": chain(scipy_features(fitted.card.rate_hz), head),
         }
-    stock, network = (
-        stock_onnx(StockModule(fitted), fitted.card.window),
-        as_numpy_function(StockModule(fitted).cuda(), "cuda"),
-    )
-    if fitted.head:
+    stock = stock_onnx(StockModule(fitted), fitted.card.window)
+    network = as_numpy_function(StockModule(fitted).cuda(), "cuda")
+    if isinstance(fitted.head, EstimatorHead):
         stock, network = with_head(stock, fitted), chain(network, stock_head(fitted, providers[1:]))
     return {"PyTorch CUDA": network, "ONNX Runtime CUDA": on_onnx_runtime(stock, providers)}
 
 
 class StockModule(torch.nn.Module):
-    """Gives probabilities, or the embedding where a forest follows."""
+    """The network as PyTorch runs it. It gives probabilities, or the embedding where a forest follows."""
 
     def __init__(self, fitted: FittedModel) -> None:
         super().__init__()
-        self.network, self.embeds = from_state_dict(fitted.weights, fitted.card.window), bool(fitted.head)
+        assert isinstance(fitted.encoder, Network)
+        self.network = from_state_dict(fitted.encoder, fitted.card.window)
+        self.embeds = isinstance(fitted.head, EstimatorHead)
         self.eval()
 
     def forward(self, samples: torch.Tensor) -> torch.Tensor:
+        """Run on raw windows [n, window]."""
         return self.network.embed(samples) if self.embeds else self.network(samples).softmax(1)
 
 
 def scipy_features(rate_hz: float) -> Predict:
+    """Return the paper's 11 features as a function in NumPy and SciPy."""
+
     def features(x: Floats) -> Floats:
         magnitude = np.abs(scipy.fft.rfft(x))
         band = magnitude[:, : int(BAND_HZ * x.shape[1] / rate_hz) + 1]
-        in_time = [
-            x.mean(1),
-            x.std(1),
-            x.min(1),
-            x.max(1),
-            np.median(x, 1),
-            scipy.stats.skew(x, 1),
-            scipy.stats.kurtosis(x, 1),
-        ]
-        return np.nan_to_num(
-            np.stack([*in_time, magnitude.mean(1), magnitude.std(1), magnitude.max(1), (band**2).sum(1)], 1)
-        )
+        in_time = [x.mean(1), x.std(1), x.min(1), x.max(1), np.median(x, 1)]
+        moments = [scipy.stats.skew(x, 1), scipy.stats.kurtosis(x, 1)]
+        spectral = [magnitude.mean(1), magnitude.std(1), magnitude.max(1), (band**2).sum(1)]
+        return np.nan_to_num(np.stack(in_time + moments + spectral, 1))
 
     return features
 
 
 def torch_features(rate_hz: float) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Return the paper's 11 features as a function in PyTorch."""
+
     def features(x: torch.Tensor) -> torch.Tensor:
         deviation, mean = torch.std_mean(x, 1, correction=0)
         z, magnitude = (x - mean[:, None]) / deviation[:, None], torch.fft.rfft(x).abs()
@@ -118,25 +112,27 @@ def torch_features(rate_hz: float) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 def scikit_learn(fitted: FittedModel, train: Windows) -> Predict:
-    """No estimator is ever stored, so it is fitted again; the seed makes it the same one."""
-    if fitted.card.model == "svm":
-        svm, one_hot = trees.svm().fit(fitted.embed(train), train.labels), np.eye(len(fitted.card.classes))
-        return lambda features: one_hot[svm.predict(features)]
-    return trees.forest(fitted.card.trained_on.seed).fit(fitted.embed(train), train.labels).predict_proba
+    """Fit the head's estimator again, since none is ever stored. The seed makes it the same one."""
+    assert isinstance(fitted.head, EstimatorHead)
+    estimator = fitted.head.estimator(fitted.card.trained_on.seed).fit(train.map(fitted.embed), train.labels)
+    return _one_hot(estimator.predict, fitted) if isinstance(fitted.head, Svm) else estimator.predict_proba
 
 
 def stock_head(fitted: FittedModel, providers: list[str]) -> Predict:
-    assert fitted.head
-    if fitted.card.model != "svm":
-        return on_onnx_runtime(fitted.head, providers)
-    labels, one_hot = (
-        on_onnx_runtime(fitted.head, providers, output=0),
-        np.eye(len(fitted.card.classes), dtype=np.float32),
-    )
-    return lambda features: one_hot[labels(features).astype(int)]
+    """Run skl2onnx's own graph of the head. An SVM's gives only labels."""
+    assert isinstance(fitted.head, EstimatorHead)
+    if isinstance(fitted.head, Svm):
+        return _one_hot(on_onnx_runtime(fitted.head.converted, providers, output=0), fitted)
+    return on_onnx_runtime(fitted.head.converted, providers)
+
+
+def _one_hot(labels: Predict, fitted: FittedModel) -> Predict:
+    rows = np.eye(len(fitted.card.classes), dtype=np.float32)
+    return lambda features: rows[labels(features).astype(int)]
 
 
 def stock_onnx(module: torch.nn.Module, window: int) -> onnx.ModelProto:
+    """Export `module` with PyTorch's own exporter."""
     with _quietly():
         shapes = ({0: torch.export.Dim("batch")},)
         program = torch.onnx.export(
@@ -147,9 +143,9 @@ def stock_onnx(module: torch.nn.Module, window: int) -> onnx.ModelProto:
 
 
 def with_head(network: onnx.ModelProto, fitted: FittedModel) -> onnx.ModelProto:
-    """One graph, so that the peer pays for one call."""
-    assert fitted.head
-    head = onnx.compose.add_prefix(fitted.head, "head/")
+    """Merge a network and its head into one graph, so that the peer pays for one call."""
+    assert isinstance(fitted.head, EstimatorHead)
+    head = onnx.compose.add_prefix(fitted.head.converted, "head/")
     head.ir_version = network.ir_version
     versions = {each.domain: each.version for each in head.opset_import} | {"": 18}
     for opset in (*head.opset_import, *network.opset_import):
@@ -158,6 +154,7 @@ def with_head(network: onnx.ModelProto, fitted: FittedModel) -> onnx.ModelProto:
 
 
 def on_onnx_runtime(model: onnx.ModelProto, providers: list[str] | None = None, output: int = -1) -> Predict:
+    """Return one output of `model` as a function, by default on the CPU."""
     providers = providers or ["CPUExecutionProvider"]
     session = ort.InferenceSession(model.SerializeToString(), session_options(), providers, enable_fallback=False)
     assert session.get_providers()[0] == providers[0]
@@ -166,6 +163,7 @@ def on_onnx_runtime(model: onnx.ModelProto, providers: list[str] | None = None, 
 
 
 def chain(first: Predict, second: Predict) -> Predict:
+    """Return the function that applies `first` and then `second`."""
     return lambda windows: second(first(windows))
 
 
@@ -196,7 +194,7 @@ def _quantized(stock: onnx.ModelProto, train: Windows) -> Iterator[tuple[str, on
 
 
 def _on_openvino(stock: onnx.ModelProto) -> Iterator[tuple[str, Predict]]:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its own silent stand-in
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses a silent stand-in.
     import openvino
 
     core = openvino.Core()

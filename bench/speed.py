@@ -1,131 +1,125 @@
-"""Our files and the peers in one interleaved race, with each one's accuracy beside its times."""
+"""Times our files beside the peers, interleaved, with each one's accuracy beside its times."""
 
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from bench.peers import cpu_peers, gpu_peers
 from export.to_onnx.build import build
-from runtime import load
+from runtime import Model, Predict, load
 from runtime.atomic import write_atomic
 from runtime.console import print_table
+from runtime.engines import ENGINES, default_engine
 from runtime.profiling.energy import Energy, find_sensor, measure_energy
 from runtime.profiling.hardware import describe_machine
-from runtime.profiling.timing import Predict, time_interleaved
-from train.data.splits import Split
-from train.models.fit import PAPER_MODELS
+from runtime.profiling.timing import time_interleaved
+from train.data import Split, Windows
+from train.evaluation import Scorer, evaluate
+from train.models import PAPER_MODELS
 from train.models.fitted import FittedModel
 from train.plots import panels, png
 from train.progress import log
 
 OURS = "powerrt"
-BATCHES = {"cpu": (1, 64), "cuda": (1, 64, 1024), "tensorrt": (1, 64, 1024)}
-HEADLINE_PRECISION = {
-    "cpu": "int8",
-    "cuda": "float32",
-    "tensorrt": "float32",
-}  # the file that is set against the best peer
-PRECISIONS = {"cpu": ("float32", "int8"), "cuda": ("float32", "float16"), "tensorrt": ("float32", "float16", "int8")}
 ACCURACY_WINDOWS = 1000
 CROSSOVER_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 
 
+class Plan(NamedTuple):
+    """How a target is compared. The file in the `headline` precision is the one set against the best peer."""
+
+    peers: Callable[[FittedModel, Windows], dict[str, Predict]]
+    batches: tuple[int, ...]
+    precisions: tuple[str, ...]
+    headline: str
+
+
+PLANS = {
+    "cpu": Plan(cpu_peers, (1, 64), ("float32", "int8"), "int8"),
+    "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16"), "float32"),
+    "tensorrt": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16", "int8"), "float32"),
+}
+
+
 class Entry(msgspec.Struct):
+    """The accuracy and the median time per window, by batch size, of one way of running one model."""
+
     model: str
     runner: str
     accuracy: float
-    us_a_window: dict[int, float]  # the median, by batch size
+    us_per_window: dict[int, float] = msgspec.field(name="us_a_window")
     engine: str | None = None
     energy: Energy | None = None
-    overtakes_cpu_at: int | None = None  # the batch size from which it beats our INT8 file on one core
+    overtakes_cpu_at: int | None = None  # From this batch size on, it beats our INT8 file on one core.
 
 
 def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float) -> list[Entry]:
-    name = fitted.card.model
-    log(f"Racing {name} on {target}")
+    """Time our files and the peers in turns, each for `seconds` per batch size, and score their answers."""
+    name, plan, on_gpu = fitted.card.model, PLANS[target], ENGINES[default_engine(target)].on_gpu
+    log(f"Timing {name} on {target}")
     with TemporaryDirectory() as scratch, threadpool_limits(1):
         torch.set_num_threads(1)
 
-        def exported(target: str, precision: str) -> Path:
-            write_atomic(
-                path := Path(scratch, f"{target}.{precision}.onnx"), build(fitted, split, target, precision).content
-            )
-            return path
+        def exported(target: str, precision: str) -> Model:
+            path = Path(scratch, f"{target}.{precision}.onnx")
+            path.write_bytes(build(fitted, split, target, precision).content)
+            return load(path)
 
-        ours = {f"{OURS} {precision}": load(exported(target, precision)) for precision in PRECISIONS[target]}
+        ours = {f"{OURS} {precision}": exported(target, precision) for precision in plan.precisions}
         runners: dict[str, Predict] = {runner: model.predict for runner, model in ours.items()}
         if name in PAPER_MODELS:
-            runners |= (cpu_peers if target == "cpu" else gpu_peers)(fitted, split.train)
-        test = (split.test if len(split.test) else split.validation).overlapping(ACCURACY_WINDOWS)
-        windows = test.subsample(256).samples()
-        times = {batch: time_interleaved(runners, windows, batch, seconds) for batch in BATCHES[target]}
-        entries = {
-            runner: Entry(
-                name,
-                runner,
-                float(np.mean(test.map(predict).argmax(axis=1) == test.labels)),
-                {batch: latencies[runner].p50_us / batch for batch, latencies in times.items()},
-                ours[runner].engine.description if runner in ours else None,
-            )
-            for runner, predict in runners.items()
-        }
-        judged = f"{OURS} {HEADLINE_PRECISION[target]}"
-        if sensor := find_sensor(target):
-            entries[judged].energy = measure_energy(sensor, runners[judged], windows[:64], 1.0)
-        if target != "cpu":
-            pair = {"gpu": runners[judged], "cpu": load(exported("cpu", "int8")).predict}
-            races = ((batch, time_interleaved(pair, windows, batch, seconds / 5)) for batch in CROSSOVER_BATCHES)
-            entries[judged].overtakes_cpu_at = next(
-                (n for n, each in races if each["gpu"].p50_us < each["cpu"].p50_us), None
-            )
+            runners |= plan.peers(fitted, split.train)
+        test = (split.test or split.validation).overlapping(ACCURACY_WINDOWS)
+        windows, entries = test.subsample(256).samples(), {}
+        times = {batch: time_interleaved(runners, windows, batch, seconds) for batch in plan.batches}
+        for runner, predict in runners.items():
+            medians = {batch: latencies[runner].p50_us / batch for batch, latencies in times.items()}
+            engine = ours[runner].engine.description if runner in ours else None
+            accuracy = evaluate(Scorer(predict, fitted.card), test).accuracy
+            entries[runner] = Entry(name, runner, accuracy, medians, engine)
+        headline = f"{OURS} {plan.headline}"
+        if sensor := find_sensor(on_gpu):
+            entries[headline].energy = measure_energy(sensor, runners[headline], windows[:64], 1.0)
+        if on_gpu:
+            pair = {"gpu": runners[headline], "cpu": exported("cpu", "int8").predict}
+            timings = ((batch, time_interleaved(pair, windows, batch, seconds / 5)) for batch in CROSSOVER_BATCHES)
+            wins = (batch for batch, timing in timings if timing["gpu"].p50_us < timing["cpu"].p50_us)
+            entries[headline].overtakes_cpu_at = next(wins, None)
     return list(entries.values())
 
 
 def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
-    batches, judged = (
-        BATCHES[target],
-        [entry for entry in entries if entry.runner == f"{OURS} {HEADLINE_PRECISION[target]}"],
-    )
-    rows = [
-        [e.model, e.runner, f"{100 * e.accuracy:.1f}", *(f"{e.us_a_window[n]:.1f}" for n in batches)] for e in entries
-    ]
+    """Print the times and the speed-ups, and write them into `folder` as JSON and as a chart."""
+    plan, batches = PLANS[target], PLANS[target].batches
+    rows = [[e.model, e.runner, *(f"{x:.1f}" for x in (100 * e.accuracy, *e.us_per_window.values()))] for e in entries]
     header = ["Model", "Runner", "Accuracy %", *(f"Batch {batch}" for batch in batches)]
-    print_table(f"{data} on {target}: median µs a window, from raw samples to probabilities", header, rows)
-
-    speed_ups = {
-        precision: _against_the_best(entries, f"{OURS} {precision}", batches) for precision in PRECISIONS[target]
-    }
-    if target != "cpu" or any(entry.energy for entry in judged):
-        rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in judged]
-        print_table(
-            f"{OURS} {HEADLINE_PRECISION[target]}",
-            ["Model", "Energy a window at batch 64", "Beats a CPU core from batch"],
-            rows,
-        )
+    print_table(f"{data} on {target}: median µs per window, from raw samples to probabilities", header, rows)
+    speed_ups = {precision: _against_the_best(entries, f"{OURS} {precision}", batches) for precision in plan.precisions}
+    measured = [e for e in entries if e.energy or e.overtakes_cpu_at]
+    rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in measured]
+    print_table(f"{OURS} {plan.headline}", ["Model", "Energy per window at batch 64", "Beats a core from batch"], rows)
 
     results = {"data": data, "target": target, "machine": describe_machine(), "entries": entries}
-    write_atomic(
-        folder / f"speed-{target}.json",
-        msgspec.json.encode(results | {"speed_ups": speed_ups}),
-    )
+    write_atomic(folder / f"speed-{target}.json", msgspec.json.encode(results | {"speed_ups": speed_ups}))
     write_atomic(folder / f"speed-{target}.png", _chart(entries, f"{data} on {target}"))
     print(describe_machine(), *dict.fromkeys(entry.engine for entry in entries if entry.engine), sep="\n")
     print(f"Wrote speed-{target}.json and speed-{target}.png in {folder}")
 
 
 def _against_the_best(entries: list[Entry], runner: str, batches: tuple[int, ...]) -> dict[str, dict[int, float]]:
-    """Prints and returns how many times faster than its fastest peer each of our files is."""
+    """Print and return how many times faster than its fastest peer each of our files is."""
     ratios: dict[str, dict[int, float]] = {}
     rows = []
     for ours in (entry for entry in entries if entry.runner == runner):
         if peers := [entry for entry in entries if entry.model == ours.model and not entry.runner.startswith(OURS)]:
-            best = {n: min((peer.us_a_window[n], peer.runner) for peer in peers) for n in batches}
-            ratios[ours.model] = {n: best[n][0] / ours.us_a_window[n] for n in batches}
+            best = {n: min((peer.us_per_window[n], peer.runner) for peer in peers) for n in batches}
+            ratios[ours.model] = {n: best[n][0] / ours.us_per_window[n] for n in batches}
             rows.append([ours.model, *(f"{ratios[ours.model][n]:.2f}x {best[n][1]}" for n in batches)])
     if ratios:
         means = ratios["geometric mean"] = {n: geometric_mean(each[n] for each in ratios.values()) for n in batches}
@@ -138,10 +132,10 @@ def _chart(entries: list[Entry], title: str) -> bytes:
     models = list(dict.fromkeys(entry.model for entry in entries))
     figure, axes = panels(len(models), columns=2, size=(6.0, 1.9))
     for panel, model in zip(axes, models, strict=True):
-        field = sorted((entry for entry in entries if entry.model == model), key=lambda entry: -entry.us_a_window[1])
+        field = sorted((entry for entry in entries if entry.model == model), key=lambda entry: -entry.us_per_window[1])
         colours = ["tab:blue" if entry.runner.startswith(OURS) else "lightgray" for entry in field]
-        bars = panel.barh([entry.runner for entry in field], [entry.us_a_window[1] for entry in field], color=colours)
+        bars = panel.barh([entry.runner for entry in field], [entry.us_per_window[1] for entry in field], color=colours)
         panel.bar_label(bars, fmt="{:,.0f}", padding=3)
-        panel.set(title=model, xticks=[], xlim=(0, 1.15 * field[0].us_a_window[1]))
+        panel.set(title=model, xticks=[], xlim=(0, 1.15 * field[0].us_per_window[1]))
     figure.suptitle(f"{title}: median µs for one window")
     return png(figure)

@@ -1,3 +1,3 @@
-"""A fitted model to one file."""
+"""Writes a fitted model as one verified file."""
 
-import runtime  # noqa: F401  (turns telemetry off before anything imports ONNX Runtime)
+import runtime  # noqa: F401  (This turns telemetry off before anything imports ONNX Runtime.)

@@ -3,41 +3,38 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
-from firmware_bridge.errors import UserError
-from train.options import Data, Device, Hostile, Model, Seed, Window
+from firmware_bridge import UserError
+from firmware_bridge.cli import new_app, option_group, run_app
+from train.data.sources import Source
+from train.options import Device, Model, Seed, Window, data_options
 
 app = new_app()
 
 
 @app.command()
+@option_group("asked", data_options)
 def export(
+    asked: Source,
     model: Model = "edge",
-    int8: Annotated[bool, typer.Option("--int8", help="Quantize to 8-bit integers.")] = False,
-    fp16: Annotated[bool, typer.Option("--fp16", help="Use 16-bit floats, on a GPU.")] = False,
-    target: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda, tensorrt or c.")] = "cpu",
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default under models/.")] = None,
-    compress: Annotated[bool, typer.Option("--compress", help="Search for the smallest model within budget.")] = False,
-    max_loss: Annotated[float, typer.Option(min=0, metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
-    max_size: Annotated[float | None, typer.Option(min=0, metavar="KB", help="Implies --compress.")] = None,
-    max_latency: Annotated[float | None, typer.Option(min=0, metavar="US", help="Implies --compress.")] = None,
-    false_alarms: Annotated[float, typer.Option(min=1e-6, metavar="N", help="The budget of false alarms a day.")] = 1.0,
-    data: Data = None,
+    int8: Annotated[bool, Option("--int8", help="Quantize to 8-bit integers.")] = False,
+    fp16: Annotated[bool, Option("--fp16", help="Use 16-bit floats, on a GPU.")] = False,
+    target: Annotated[str, Option(metavar="NAME", help="cpu, cuda, tensorrt or c.")] = "cpu",
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default under models/.")] = None,
+    compress: Annotated[bool, Option("--compress", help="Search for the smallest model within budget.")] = False,
+    max_loss: Annotated[float, Option(min=0, metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
+    max_size: Annotated[float | None, Option(min=0, metavar="KB", help="Implies --compress.")] = None,
+    max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Implies --compress.")] = None,
+    false_alarms: Annotated[float, Option(min=1e-6, metavar="N", help="The budget of false alarms per day.")] = 1.0,
     window: Window = None,
     seed: Seed = None,
-    hostile: Hostile = None,
     device: Device = None,
-    rate: Rate = None,
-    column: Column = None,
-    unit: Unit = None,
 ) -> None:
     """Turn a run into one verified ONNX file, training it first if there is none."""
     from export.options import ExportOptions
     from export.pipeline import export_model
-    from train.data.sources import Source
-    from train.models.fit import chosen_models
+    from train.models import chosen_models
     from train.runs import load_or_train, resolve_source
 
     names = chosen_models(model)
@@ -55,9 +52,7 @@ def export(
         false_alarms=false_alarms,
         out=out,
     )
-    source, dataset, earlier = resolve_source(
-        data, Source("", device, tuple(hostile or ()), rate, column, unit), names[0]
-    )
+    source, dataset, earlier = resolve_source(asked, device, names[0])
     if earlier:
         window, seed = window or earlier.window, earlier.trained_on.seed if seed is None else seed
     for name in names:

@@ -1,4 +1,4 @@
-"""A few windows whose answers every correct engine must reproduce."""
+"""Chooses a few windows whose answers every correct engine must reproduce."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -6,19 +6,19 @@ from msgspec.structs import replace
 from runtime import Model
 from runtime.card import KnownAnswer
 from runtime.watch.input_range import level_and_std
-from train.data.dataset import Windows
+from train.data import Windows
 
-TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # one tree in a hundred may fall the other way
+TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # One tree in a hundred may fall the other way.
 CANDIDATES, KEPT, NUDGES = 48, 4, 8
 
 
 def known_answers(model: Model, train: Windows, tolerance: float) -> tuple[KnownAnswer, ...]:
-    """Those that rounding cannot move, since they lie away from thresholds, and whose answers differ most."""
+    """Choose windows that lie away from thresholds, so that rounding cannot move them, and that differ most."""
     levels_and_stds = [level_and_std(window) for window in train.subsample(CANDIDATES).samples()]
-    floor = max(spread for _, spread in levels_and_stds) / 10 or 1.0
+    floor = max(std for _, std in levels_and_stds) / 10 or 1.0
     candidates = [
-        KnownAnswer(seed, float(f"{level:.3g}"), float(f"{max(spread, floor):.2g}"))
-        for seed, (level, spread) in enumerate(levels_and_stds)
+        KnownAnswer(seed, float(f"{level:.3g}"), float(f"{max(std, floor):.2g}"))
+        for seed, (level, std) in enumerate(levels_and_stds)
     ]
     windows = np.array([candidate.window(model.window) for candidate in candidates])
     answers, random = model.predict(windows), np.random.default_rng(0)
@@ -32,6 +32,5 @@ def known_answers(model: Model, train: Windows, tolerance: float) -> tuple[Known
     for _ in range(min(KEPT, len(steady)) - 1):
         distance = np.abs(answers[steady, None] - answers[kept]).sum(axis=2).min(axis=1)
         kept.append(steady[np.argmax(np.where(np.isin(steady, kept), -1, distance))])
-    return tuple(
-        replace(candidates[row], probabilities=tuple(round(p, 5) for p in answers[row].tolist())) for row in kept
-    )
+    rounded = answers.astype(float).round(5).tolist()
+    return tuple(replace(candidates[row], probabilities=tuple(rounded[row])) for row in kept)

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
+from firmware_bridge import UserError
 from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
-from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, simulate, simulate_script

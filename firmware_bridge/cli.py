@@ -1,11 +1,14 @@
 """The options and the error handling that all commands share."""
 
+import inspect
 import sys
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated
 
 import typer
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples per second, if the source does not say.")]
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the power, if there are several.")]
@@ -13,7 +16,7 @@ Unit = Annotated[str | None, typer.Option(metavar="UNIT", help="W, mW, A, mA or 
 Json = Annotated[bool, typer.Option("--json", help="Write one JSON object per line.")]
 
 PACKAGES_BY_EXTRA = {
-    "fit": ["joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn", "google"],
+    "fit": ["joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
     "train": ["jinja2", "pymatreader", "torch"],
     "gpu": ["pynvml"],
     "dask": ["distributed"],
@@ -44,3 +47,20 @@ def run_app(app: typer.Typer) -> None:
         message = f'this needs {package}; in the powerrt folder, run: pip install ".[{extras[0]}]"'
     print("error:", " ".join(message.split()), file=sys.stderr)
     sys.exit(2)
+
+
+def option_group(name: str, build: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Let commands share options: those of `build` replace a command's parameter `name`, which gets its result."""
+    shared = inspect.signature(build).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_options(**values: object) -> None:
+            built = build(**{option: values.pop(option) for option in shared})
+            command(**values, **{name: built})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+        with_options.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+        return with_options
+
+    return decorate

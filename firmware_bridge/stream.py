@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from firmware_bridge.recording import Floats, Recording
+import numpy as np
+
+from firmware_bridge import Floats, Recording
 
 REPLAY_BLOCK_SAMPLES = 1 << 18
 
@@ -22,6 +24,12 @@ class Block(NamedTuple):
     def format(self) -> tuple[float, str | None, bool]:
         """Return (rate in Hz, unit, simulated). Only blocks of the same format can be joined."""
         return self.rate_hz, self.unit, self.simulated
+
+    @property
+    def level(self) -> float | None:
+        """The mean of the finite samples, or None if there are none."""
+        finite = self.samples[np.isfinite(self.samples)]
+        return float(finite.mean(dtype=float)) if len(finite) else None
 
 
 class Gap(NamedTuple):

@@ -1,10 +1,11 @@
-"""Windows to verdicts: the light runtime."""
+"""The light runtime, which turns samples into verdicts and alarms."""
 
 import os
 
 # ONNX Runtime reads this once, on import. Every entry point comes through here first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from runtime.model import Model, load
+from runtime.card import Card
+from runtime.model import Model, Predict, load
 
-__all__ = ["Model", "load"]
+__all__ = ["Card", "Model", "Predict", "load"]

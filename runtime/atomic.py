@@ -1,4 +1,4 @@
-"""Files appear whole or not at all."""
+"""Writes files so that they appear whole or not at all."""
 
 import os
 from pathlib import Path
@@ -10,9 +10,7 @@ def write_atomic(path: Path, content: bytes | dict[str, bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
         draft = Path(scratch, "draft")
-        files = (
-            {draft: content} if isinstance(content, bytes) else {draft / name: each for name, each in content.items()}
-        )
+        files = {draft / n: data for n, data in content.items()} if isinstance(content, dict) else {draft: content}
         for file, data in files.items():
             file.parent.mkdir(exist_ok=True)
             with file.open("wb") as stream:

@@ -1,17 +1,19 @@
-"""The card: all that a model file says about itself."""
+"""The model card: the metadata in which a model file describes itself."""
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats, UserError
 
 FORMAT = 1
 METADATA_KEY = "powerrt"
+NORMAL, ANOMALOUS = "normal", "anomalous"  # The classes of a model that learns from normal windows alone.
 
 
 class Origin(Struct, frozen=True):
+    """The data that a model was trained on."""
+
     data: str
     digest: str
     simulated: bool
@@ -20,61 +22,65 @@ class Origin(Struct, frozen=True):
 
 
 class TrainingRange(Struct, frozen=True):
-    """The extremes of the training windows."""
+    """The lowest and highest mean and standard deviation of the training windows, and their longest flat stretch."""
 
     level: tuple[float, float]
-    spread: tuple[float, float]
+    std: tuple[float, float] = field(name="spread")
     longest_flat: int  # samples
 
 
 class AlarmSettings(Struct, frozen=True):
-    """Each window adds its clipped log-odds of being hostile, less the allowance, to the evidence."""
+    """The CUSUM test's parameters. Each window adds its clipped log-odds of being hostile, less the allowance."""
 
     threshold: float
     clip: float
     allowance: float
-    false_alarms_a_day: float  # the budget that the threshold was set for
-    normal_seconds: float  # how much held-out normal data it rests on
+    false_alarms_per_day: float = field(name="false_alarms_a_day")  # The threshold was set for this budget.
+    normal_seconds: float  # The threshold rests on this much held-out normal data.
 
 
 class KnownAnswer(Struct, frozen=True):
-    """A made-up window, so that the file stays small and gives none of its training data away."""
+    """A self-test. Its window is synthetic, so the file stays small and reveals no training data."""
 
     seed: int
     level: float
-    spread: float
+    std: float = field(name="spread")
     probabilities: tuple[float, ...] = ()
 
     def window(self, length: int) -> Floats:
-        noise = np.random.RandomState(self.seed).standard_normal(length)  # NumPy keeps this generator frozen
+        """Generate the window, of shape [length]."""
+        noise = np.random.RandomState(self.seed).standard_normal(length)  # NumPy never changes this generator.
         swing = np.sin(np.arange(length) / (1.0 + self.seed))
-        return (self.level + self.spread * (0.7 * noise + swing)).astype(np.float32)
+        return (self.level + self.std * (0.7 * noise + swing)).astype(np.float32)
 
 
 class Card(Struct, frozen=True, kw_only=True):
+    """Everything that the runtime needs besides the graph. docs/export.md describes the stored keys."""
+
     format: int = FORMAT
     model: str
     classes: tuple[str, ...]
     hostile: tuple[str, ...]
     window: int
-    tail: int  # the last samples of a window, which its label is about; usually all
+    tail: int  # A window's label is about this many of its last samples, usually all.
     rate_hz: float
     unit: str | None
     trained_on: Origin
-    familiar: TrainingRange
-    normal: dict[str, tuple[float, float, float]] = {}  # trait: its low, typical and high value in normal windows
+    training_range: TrainingRange = field(name="familiar")
+    normal: dict[str, tuple[float, float, float]] = {}  # Each summary statistic's low, median and high value.
     alarm: AlarmSettings | None = None
-    accuracy: dict[str, float] = {}  # by held-out part
+    accuracy: dict[str, float] = {}  # The key is the held-out part.
     target: str = "cpu"
     precision: str = "float32"
-    layers: dict[str, str] = {}  # precision by layer
+    layers: dict[str, str] = {}  # Each layer's precision.
     compression: str | None = None
     known_answers: tuple[KnownAnswer, ...] = ()
     tolerance: float = 0.0
 
     def describe(self) -> str:
-        simulated = "simulated data" if self.trained_on.simulated else self.trained_on.data
-        return f"{self.model}, {self.precision}, {self.window} samples at {self.rate_hz:g} Hz, trained on {simulated}"
+        """Return one line that names the model, its precision, its input and its training data."""
+        data = "simulated data" if self.trained_on.simulated else self.trained_on.data
+        return f"{self.model}, {self.precision}, {self.window} samples at {self.rate_hz:g} Hz, trained on {data}"
 
 
 class _Version(Struct):
@@ -82,6 +88,7 @@ class _Version(Struct):
 
 
 def read_card(text: str | bytes, name: object) -> Card:
+    """Parse a card's JSON. `name` is what an error calls its file."""
     try:
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:

@@ -1,24 +1,23 @@
-"""A table of plain text on stdout."""
+"""Prints tables of plain text on stdout."""
 
 import sys
 from collections.abc import Sequence
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 
 from runtime.outputs.lines import printable
 
-PIPED_WIDTH = 250  # so that nothing wraps in a file
+PIPED_WIDTH = 250  # This is wide enough that nothing wraps in a file.
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a table, unless it has no rows. Columns of numbers are aligned to the right."""
     if not rows:
         return
-    columns = (
-        Column(name, justify="right" if cell[:1].isdigit() else "left", overflow="fold")
-        for name, cell in zip(header, rows[0], strict=True)
-    )
+    sides: list[JustifyMethod] = ["right" if cell[:1].isdigit() else "left" for cell in rows[0]]
+    columns = (Column(name, justify=side, overflow="fold") for name, side in zip(header, sides, strict=True))
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(printable, row))

@@ -1,17 +1,19 @@
-"""What watching reports. `--json` writes these as they are; `str` gives the line for people."""
+"""The events that watching reports. `--json` writes them as they are, and `str` gives the line for people."""
 
 from msgspec import Struct
 
 from runtime.profiling.timing import Latency
 
-UNFAMILIAR, UNVALIDATED = "unfamiliar", "unvalidated"
+UNFAMILIAR, UNVALIDATED, SILENT = "unfamiliar", "unvalidated", "silent"
 
 
 class Event(Struct, tag_field="event", tag=str.lower):
-    pass
+    """The base of all events. In JSON, the key `event` names the kind."""
 
 
 class Verdict(Event, tag="window"):
+    """The model's answer on one window. `start` counts the source's samples from 0."""
+
     source: str
     start: int
     label: str
@@ -20,14 +22,17 @@ class Verdict(Event, tag="window"):
     simulated: bool
 
     def describe(self) -> str:
+        """Return the label, with its probability if it is one of the model's classes."""
         return f"{self.label} {self.probabilities[self.label]:.0%}" if self.label in self.probabilities else self.label
 
     def __str__(self) -> str:
-        note = "  (simulated)" * self.simulated
+        note = "  (simulated)" if self.simulated else ""
         return f"{self.source}  {self.start:>9}  {self.describe():<20} {self.latency_us:7.0f} µs{note}"
 
 
 class Gap(Event):
+    """Samples were lost or could not be used."""
+
     source: str
     start: int
     reason: str
@@ -38,9 +43,11 @@ class Gap(Event):
 
 
 class Alarm(Event):
+    """The start of an incident."""
+
     source: str
     start: int
-    reason: str  # a hostile class, "unfamiliar" or "silent"
+    reason: str  # A hostile class, "unfamiliar" or "silent".
     explanation: str
     recording: str | None = None
 
@@ -50,16 +57,18 @@ class Alarm(Event):
 
 
 class Clear(Event):
+    """The end of an incident."""
+
     source: str
     start: int
-    reason: str  # that of the alarm which has ended
+    reason: str  # The reason of the alarm that has ended.
 
     def __str__(self) -> str:
         return f"{self.source}  {self.start:>9}  clear: no longer {self.reason}"
 
 
 class Notice(Event):
-    """Why a source gets no verdicts, and the way to some."""
+    """Tells why a source gets no verdicts, and how to get some."""
 
     source: str
     message: str
@@ -69,7 +78,7 @@ class Notice(Event):
 
 
 class Timing(Event):
-    """Stands in for verdicts on a plug that is too slow for the model."""
+    """Stands in for verdicts on a source that the model cannot read."""
 
     source: str
     rate_hz: float
@@ -87,6 +96,8 @@ class Timing(Event):
 
 
 class Summary(Event):
+    """The totals, reported once at the end."""
+
     model: str
     engine: str
     simulated: bool
@@ -98,7 +109,6 @@ class Summary(Event):
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {label}" for label, count in self.counts.items()) or "no verdicts"
-        return (
-            f"{self.windows} windows ({counts}), {self.gaps} gaps, {self.alarms} alarms; "
-            f"{self.latency or 'nothing was timed'}; {self.engine}" + "; the model is simulated" * self.simulated
-        )
+        note = "; the model is simulated" if self.simulated else ""
+        totals = f"{self.windows} windows ({counts}), {self.gaps} gaps, {self.alarms} alarms"
+        return f"{totals}; {self.latency or 'nothing was timed'}; {self.engine}{note}"

@@ -17,6 +17,7 @@ from firmware_bridge.recording import Recording
 from firmware_bridge.simulation.devices import simulate
 from train.data.dataset import Dataset
 from train.data.sources import simulated
+from train.models import MODELS
 from train.models.fit import fit, prepare
 
 ROOT = Path(__file__).parents[1]
@@ -41,9 +42,9 @@ def small_data(classes=4):
 
 @cache
 def small_run(model, window=7500, classes=4):
-    split = prepare(model, small_data(classes), window)
+    split = prepare(small_data(classes), window, MODELS[model].normal_only)
     split = type(split)(*(part.subsample(160) for part in split))
-    return fit(model, split.train, split.validation, seed=1, epochs=2), split
+    return fit(model, split, seed=1, epochs=2), split
 
 
 @cache

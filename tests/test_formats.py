@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from export.to_onnx.build import emit
+from export.to_onnx.layers.ort import OrtFloatLayers
 from firmware_bridge.errors import UserError
 from runtime import load
 from tests.support import ROOT, small_run
@@ -27,8 +28,8 @@ def test_a_model_file_gives_its_stored_answers():
 @pytest.mark.parametrize("model", ["svm", "cnn_rf", "edge", "baseline"])
 def test_a_run_gives_its_stored_answers_and_exports(model):
     fitted = read_run(SAMPLES / model)
-    graph, _ = emit(fitted, small_run(model, 300, 2)[1].train, "cpu", "float32")
-    for predict in (fitted.predictor(), as_function(graph, "probabilities")):
+    graph, _ = emit(fitted, small_run(model, 300, 2)[1].train, OrtFloatLayers)
+    for predict in (fitted.predict, as_function(graph, "probabilities")):
         assert predict(STORED["windows"]) == pytest.approx(STORED[model], abs=0.02)
 
 

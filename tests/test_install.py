@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import PREDICT_EACH, ROOT, events, saved, small_export, small_run
-from train.models.fit import MODELS
+from train.models import MODELS
 
 OLD_PYTHON = {**os.environ, "PYENV_VERSION": "3.10"}  # for where python3.10 is one of pyenv's
 

@@ -1,3 +1,3 @@
-"""Recordings to fitted models."""
+"""Fits models on labelled recordings."""
 
-import runtime  # noqa: F401  (turns telemetry off before anything imports ONNX Runtime)
+import runtime  # noqa: F401  (This turns telemetry off before anything imports ONNX Runtime.)

@@ -2,22 +2,25 @@
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
-Data = Annotated[
-    str | None,
-    typer.Option(metavar="SOURCE", help="Recordings, a data set, or 'simulated'. By default the last run's data."),
-]
-Model = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME",
-        help="edge, baseline, or the paper's rf, svm, cnn, lstm, transformer, cnn_lstm, cnn_transformer, cnn_rf, all.",
-    ),
-]
-Window = Annotated[int | None, typer.Option(min=1, metavar="SAMPLES", help="By default 1.5 s, within 30 to 7500.")]
-Seed = Annotated[int | None, typer.Option(min=0, max=2**31, metavar="N", help="By default 42.")]
-Hostile = Annotated[
-    list[str] | None, typer.Option(metavar="CLASS", help="A hostile class, or none. It can be repeated.")
-]
-Device = Annotated[str | None, typer.Option(metavar="NAME", help="Take only this device's recordings.")]
+from firmware_bridge.cli import Column, Rate, Unit
+from train.data.sources import Source
+
+Model = Annotated[str, Option(metavar="NAME", help="edge, baseline, one of the paper's such as cnn_rf, or all.")]
+Window = Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default 1.5 s, within 30 to 7500.")]
+Seed = Annotated[int | None, Option(min=0, max=2**31, metavar="N", help="By default 42.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="Take only this device's recordings.")]
+
+
+def data_options(
+    data: Annotated[
+        str | None, Option(metavar="SOURCE", help="Recordings, a data set, or 'simulated'. By default the last run's.")
+    ] = None,
+    hostile: Annotated[list[str] | None, Option(metavar="CLASS", help="A hostile class, or none. Repeatable.")] = None,
+    rate: Rate = None,
+    column: Column = None,
+    unit: Unit = None,
+) -> Source:
+    """Gather the options that say where the data is and how to read it."""
+    return Source(data or "", None, tuple(hostile or ()), rate, column, unit)

@@ -1,4 +1,4 @@
-"""Matplotlib figures as PNG bytes."""
+"""Draws Matplotlib figures as PNG bytes."""
 
 import io
 import math
@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Labels are the user's text, so a dollar sign must not start a formula.
-matplotlib.rcParams.update(
-    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
-)
+matplotlib.rc("text", parse_math=False)
+matplotlib.rcParams.update({"font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
 
 
 def panels(count: int, columns: int = 4, size: tuple[float, float] = (3.0, 2.7)) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a grid of `count` axes, each `size` inches large."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
@@ -21,7 +21,7 @@ def panels(count: int, columns: int = 4, size: tuple[float, float] = (3.0, 2.7))
 
 
 def log_axis(axes: Axes) -> None:
-    """With plain numbers, as the usual powers of ten are formulas."""
+    """Make the x axis logarithmic, with plain numbers, since the usual powers of ten are formulas."""
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:,g}")
@@ -29,6 +29,7 @@ def log_axis(axes: Axes) -> None:
 
 
 def png(figure: Figure) -> bytes:
+    """Render `figure` as PNG."""
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=110)
     return content.getvalue()

@@ -1,4 +1,4 @@
-"""Progress, on stderr."""
+"""Shows progress on stderr."""
 
 import multiprocessing
 from collections.abc import Iterable
@@ -14,10 +14,18 @@ CONSOLE = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def log(message: str) -> None:
-    if not multiprocessing.parent_process():  # workers would talk over each other
+    """Print one line of progress."""
+    if not multiprocessing.parent_process():  # Workers would talk over each other.
         CONSOLE.print(message)
 
 
+def log_names(message: str, names: list[str]) -> None:
+    """Log `message` with the first few of `names`, unless there are none."""
+    if names:
+        log(f"{message}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if len(names) > 3 else ""))
+
+
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """Yield `items`, with a progress bar if stderr is a terminal."""
     hidden = not CONSOLE.is_terminal or bool(multiprocessing.parent_process())
     return items if hidden else rich.progress.track(items, escape(description), total, console=CONSOLE, transient=True)

@@ -1,5 +1,6 @@
-"""Fitted models on disk, keyed by data, settings and seed."""
+"""Stores fitted models as runs, keyed by data, settings and seed."""
 
+import dataclasses
 import io
 import time
 from pathlib import Path
@@ -11,14 +12,17 @@ import onnx
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.units import same_rate
+from runtime import Card
 from runtime.atomic import write_atomic
-from runtime.card import Card, read_card
-from train.data.dataset import Dataset
+from runtime.card import read_card
+from train.data import Dataset, Split
 from train.data.sources import SIMULATED, Source, load_source
-from train.data.splits import Split
-from train.models.fit import prepare, train_model
+from train.evaluation.describe import with_held_out_results
+from train.models import MODELS
+from train.models.estimator import EstimatorHead
+from train.models.fit import fit, prepare
 from train.models.fitted import FittedModel
 from train.progress import log
 
@@ -27,41 +31,39 @@ SEED = 42
 
 
 def load_or_train(
-    model: str, source: Source, data: Dataset, window: int | None, seed: int | None
+    name: str, source: Source, data: Dataset, window: int | None, seed: int | None
 ) -> tuple[FittedModel, Split]:
-    """The run with these settings on this very data, trained now if there is none."""
+    """Return the run with these settings on this very data, and its split. It is trained now if there is none."""
     window, seed = window or data.default_window, SEED if seed is None else seed
-    split = prepare(model, data, window)
-    simulated = "simulated-" * data.simulated
-    folder = RUNS / f"{model}-{simulated}{data.digest[:10]}-w{window}-s{seed}"
+    split = prepare(data, window, MODELS[name].normal_only)
+    folder = RUNS / f"{name}-{'simulated-' if data.simulated else ''}{data.digest[:10]}-w{window}-s{seed}"
     if folder.exists():
         log(f"Taking the run {folder}")
-        fitted = read_run(folder)
-        write_atomic(folder / "source.json", msgspec.json.encode(source))  # now the newest, and the data may have moved
-        return fitted, split
-    log(f"Training {model} on {data.name}: {len(split.train):,} windows of {window} samples")
+        model = read_run(folder)
+        # This makes it the newest run, and follows the data if that has moved.
+        write_atomic(folder / "source.json", msgspec.json.encode(source))
+        return model, split
+    log(f"Training {name} on {data.name}: {len(split.train):,} windows of {window} samples")
     began = time.perf_counter()
-    fitted = train_model(model, split, seed)
-    write_run(folder, fitted, source)
+    model = fit(name, split, seed)
+    model = dataclasses.replace(model, card=with_held_out_results(model, split))
+    write_run(folder, model, source)
     log(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
-    return fitted, split
+    return model, split
 
 
-def resolve_source(path: str | None, asked: Source, model: str | None = None) -> tuple[Source, Dataset, Card | None]:
-    """The data that a command means. What it leaves out comes from the newest run on that data, while it still fits.
+def resolve_source(
+    asked: Source, device: str | None = None, model: str | None = None
+) -> tuple[Source, Dataset, Card | None]:
+    """Load the data that a command means. Options that it omits come from the newest run on that data, if they fit.
 
     The card is that run's, if its window and seed can serve for `model`.
     """
-    if path and path != SIMULATED:
-        path = str(Path(path).resolve())
-    earlier = [run for run in _earlier_runs() if path in (None, run[0].path)]
+    path = asked.path if asked.path in ("", SIMULATED) else str(Path(asked.path).resolve())
+    earlier = [run for run in _earlier_runs() if path in ("", run[0].path)]
     before, card = next((run for run in earlier if run[1].model == model), earlier[0] if earlier else (Source(), None))
-    source = replace(
-        asked,
-        path=path or before.path,
-        device=asked.device or (None if path else before.device),
-        hostile=asked.hostile or before.hostile,
-    )
+    device = device or (None if path else before.device)
+    source = replace(asked, path=path or before.path, device=device, hostile=asked.hostile or before.hostile)
     try:
         remembered = {name: getattr(asked, name) or getattr(before, name) for name in ("rate_hz", "column", "unit")}
         source, data = (tried := replace(source, **remembered)), load_source(tried)
@@ -70,30 +72,35 @@ def resolve_source(path: str | None, asked: Source, model: str | None = None) ->
     if source.hostile and not asked.hostile and not set(data.classes) <= set(before.classes):
         raise UserError(f"the classes of {data.name} are now {', '.join(data.classes)}; say again which are --hostile")
     log(data.describe())
-    serves = card and card.model == model and source.device == before.device and same_rate(card.rate_hz, data.rate_hz)
-    return replace(source, classes=data.classes), data, card if serves else None
+    is_reusable = card and card.model == model and device == before.device and same_rate(card.rate_hz, data.rate_hz)
+    return replace(source, classes=data.classes), data, card if is_reusable else None
 
 
-def write_run(folder: Path, fitted: FittedModel, source: Source) -> None:
+def write_run(folder: Path, model: FittedModel, source: Source) -> None:
+    """Write a run as a new folder."""
     weights = io.BytesIO()
-    np.savez(weights, allow_pickle=False, **fitted.weights)
+    np.savez(weights, allow_pickle=False, **(model.encoder.weights | model.head.weights))
     files = {
-        "card.json": msgspec.json.format(msgspec.json.encode(fitted.card)),
+        "card.json": msgspec.json.format(msgspec.json.encode(model.card)),
         "weights.npz": weights.getvalue(),
-        "source.json": msgspec.json.encode(source),  # apart from the card, so that no model file names a private path
+        "source.json": msgspec.json.encode(source),  # It is kept out of the card, so that no model file names a path.
     }
-    write_atomic(folder, files | ({"head.onnx": fitted.head.SerializeToString()} if fitted.head else {}))
+    if isinstance(model.head, EstimatorHead):
+        files["head.onnx"] = model.head.converted.SerializeToString()
+    write_atomic(folder, files)
 
 
 def read_run(folder: Path) -> FittedModel:
+    """Read a run's arrays back into the parts that the table of models gives for it."""
     card = read_card((folder / "card.json").read_bytes(), folder)
     try:
-        weights = dict(np.load(folder / "weights.npz"))
-        has_head = card.model in ("rf", "svm", "cnn_rf", "edge")
-        head = onnx.load_from_string((folder / "head.onnx").read_bytes()) if has_head else None
-    except (ValueError, EOFError, BadZipFile, DecodeError):
+        spec, weights = MODELS[card.model], dict(np.load(folder / "weights.npz"))
+        head = dataclasses.replace(spec.head, weights=weights)
+        if isinstance(head, EstimatorHead):
+            head = dataclasses.replace(head, converted=onnx.load_from_string((folder / "head.onnx").read_bytes()))
+    except (KeyError, ValueError, EOFError, BadZipFile, DecodeError):
         raise UserError(f"the run {folder} is damaged; delete it, and it will be trained again") from None
-    return FittedModel(card, weights, head)
+    return FittedModel(card, dataclasses.replace(spec.encoder, weights=weights), head)
 
 
 def _earlier_runs() -> list[tuple[Source, Card]]:

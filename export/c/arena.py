@@ -1,4 +1,4 @@
-"""Fits generated C into a microcontroller. The generator gives every temporary, and every tree table, its own stack."""
+"""Fits generated C into a microcontroller. The generator puts every temporary and every tree table on the stack."""
 
 import math
 import re
@@ -16,7 +16,7 @@ CALL = re.compile(r"^ +node\d+_(\w+)\((.*)\);\n", re.MULTILINE)
 
 
 def tables_to_flash(source: str) -> str:
-    """Tables inside functions become static, and integer ones as narrow as their values allow."""
+    """Make the tables inside functions static, and the integer ones as narrow as their values allow."""
 
     def rewrite(match: re.Match[str]) -> str:
         kind, name, values = match.groups()
@@ -30,16 +30,17 @@ def tables_to_flash(source: str) -> str:
 
 
 def constant_bytes(source: str) -> int:
+    """Return the size of all constant arrays in `source`."""
     return sum(SIZES[kind] * math.prod(_shape(shape)) for kind, shape in CONSTANT.findall(source))
 
 
 def share_temporaries(source: str, graph: onnx.GraphProto) -> tuple[str, int]:
-    """Temporaries that are never alive together share a place, and views take none. Returns the bytes used too."""
+    """Let temporaries that are never alive together share memory, and views take none. Also return the bytes used."""
     head, signature, body = re.split(r"(^void powerrt_graph\(.*\{\n)", source, flags=re.MULTILINE)
     tensors = {name: (kind, _shape(shape)) for kind, name, shape in TEMPORARY.findall(body)}
     tensors["samples"] = ("float", [1, graph.input[0].type.tensor_type.shape.dim[1].dim_value])
     slices = _slice_starts(graph)
-    home = {name: (name, 0) for name in tensors}  # the tensor whose memory it is, and where in that
+    home = {name: (name, 0) for name in tensors}  # The tensor that owns each one's memory, and the offset in it.
     alive: dict[str, tuple[int, int]] = {}
     calls = []
     for step, call in enumerate(CALL.finditer(body)):
@@ -61,15 +62,14 @@ def share_temporaries(source: str, graph: onnx.GraphProto) -> tuple[str, int]:
     lines = [f"    static {kind} pool_{kind}[{size}];\n" for kind, size in pools.items()]
     for name in dict.fromkeys(re.findall(r"tmp\d+_\w+", "".join(calls))):
         (kind, shape), (owner, offset) = tensors[name], home[name]
-        address = (
-            f"(const float *)samples + {offset}" if owner == "samples" else f"pool_{kind} + {places[owner] + offset}"
-        )
+        base = "(const float *)samples" if owner == "samples" else f"pool_{kind}"
+        address = f"{base} + {places.get(owner, 0) + offset}"
         lines.append(f"    {kind} (*const {name}){''.join(f'[{size}]' for size in shape[1:])} = (void *)({address});\n")
     return head + signature + "".join(lines + calls) + "}\n", sum(SIZES[kind] * size for kind, size in pools.items())
 
 
 def _place(tensors: dict[str, tuple[str, int, int, int]]) -> tuple[dict[str, int], dict[str, int]]:
-    """Largest first, each at the lowest free place. A pool holds one type, which keeps C's aliasing rules."""
+    """Place the largest first, each at the lowest free offset. A pool holds one type, to keep C's aliasing rules."""
     places: dict[str, int] = {}
     pools: dict[str, int] = defaultdict(int)
     for name, (kind, size, first, last) in sorted(tensors.items(), key=lambda item: -item[1][1]):
@@ -83,7 +83,7 @@ def _place(tensors: dict[str, tuple[str, int, int, int]]) -> tuple[dict[str, int
 
 
 def _slice_starts(graph: onnx.GraphProto) -> dict[str, tuple[int, int]]:
-    """The axis and start of each Slice, by its output's name. Ours have one axis and no step."""
+    """Return the axis and the start of each Slice, by its output's name. Ours have one axis and no step."""
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
     slices = (node for node in graph.node if node.op_type == "Slice")
     return {node.output[0]: (constants[node.input[3]].item(), constants[node.input[1]].item()) for node in slices}

@@ -1,4 +1,4 @@
-"""Real numbers as 8-bit integers."""
+"""Maps real numbers to 8-bit integers."""
 
 from typing import NamedTuple
 
@@ -11,28 +11,23 @@ CALIBRATION_VALUES = 200_000
 
 
 class Range(NamedTuple):
+    """The values that a layer's input can take once it is quantized."""
+
     low: float
     high: float
 
     def unsigned(self) -> tuple[float, int]:
-        """Scale and zero point for uint8."""
+        """Return the scale and the zero point for uint8."""
         scale = max(self.high - self.low, 1e-12) / 255
         return scale, round(-self.low / scale)
 
     def signed(self) -> float:
-        """Scale for int8 with a zero point of 0, the only kind that TensorRT takes."""
+        """Return the scale for int8 with a zero point of 0, the only kind that TensorRT takes."""
         return max(self.high, -self.low, 1e-12) / 127
 
 
-class Calibration(NamedTuple):
-    """What INT8 learns from training windows."""
-
-    ranges: dict[str, Range]  # of each quantized layer's input
-    forgotten_steps: int = 0  # an LSTM's oldest, which move its answers far less than rounding does
-
-
 def best_range(activations: NDArray) -> Range:
-    """The range with the least squared error, which clips rare spikes when that pays. It always holds 0."""
+    """Return the range with the least squared error, which clips rare spikes when that pays. It always holds 0."""
     values = activations.ravel()
     if len(values) > CALIBRATION_VALUES:
         values = np.random.default_rng(0).choice(values, CALIBRATION_VALUES)
@@ -45,7 +40,7 @@ def best_range(activations: NDArray) -> Range:
 
 
 def quantize_weights(weights: NDArray, channel_axis: int | None) -> tuple[NDArray[np.int8], NDArray]:
-    """Integers, and a scale for each channel, or one for all."""
+    """Return integer weights, and a scale for each channel along `channel_axis`, or one for all if that is None."""
     others = tuple(axis for axis in range(weights.ndim) if axis != channel_axis)
     scales = np.abs(weights).max(axis=others, keepdims=True) / MAX_WEIGHT
     scales = np.where(scales > 1e-12, scales, scales.max() or 1)

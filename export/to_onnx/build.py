@@ -1,89 +1,82 @@
-"""A fitted model as one self-contained graph with its card."""
+"""Turns a fitted model into one self-contained graph with its card."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 import onnx
 
 from export.known_answers import TOLERANCES, known_answers
 from export.quantization.calibration import calibrate
-from export.to_onnx.layers import Layers
-from export.to_onnx.networks import classifier, embedding
-from export.to_onnx.svm import head_probabilities
-from firmware_bridge.recording import Floats
-from runtime import Model, engines
-from runtime.card import METADATA_KEY, Card
-from runtime.engines.cpu import CpuEngine, open_session
-from train.data.dataset import Windows
-from train.data.splits import Split
-from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, appraise
-from train.models.fitted import FittedModel
-from train.models.gmm import mixture_probabilities
-from train.models.trees import fit_head, forest
+from export.targets import DEFAULT_TARGET, TARGETS
+from export.to_onnx.heads import head_probabilities
+from export.to_onnx.layers.base import Layers
+from export.to_onnx.networks import embedding
+from runtime import Card, Model
+from runtime.card import METADATA_KEY
+from runtime.engines.onnxruntime_cpu import OrtEngine, open_session
+from train.data import Split, Windows
+from train.evaluation.describe import with_held_out_results
+from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
+from train.models.fitted import Features, FittedModel
+from train.models.networks import Network
+from train.models.trees import Forest
 from train.onnx_builder import as_function
 
-TARGETS = (*engines.TARGETS, "c")
 
+class ExportedModel(NamedTuple):
+    """The bytes of a model file, and the same graph open on the CPU."""
 
-@dataclass(frozen=True)
-class ExportedModel:
     content: bytes
-    model: Model  # the same graph, open on the CPU
-
-    def predict(self, windows: Windows) -> Floats:
-        return windows.map(self.model.predict)
+    model: Model
 
 
 def build(
     fitted: FittedModel,
     split: Split,
-    target: str = "cpu",
+    target: str = DEFAULT_TARGET,
     precision: str = "float32",
-    budget: float = FALSE_ALARMS_PER_DAY,
+    false_alarms: float = FALSE_ALARMS_PER_DAY,
 ) -> ExportedModel:
-    graph, layers = emit(fitted, split.train, target, precision)
-    precision = precision if set(layers.values()) != {"float32"} else "float32"  # there was nothing to narrow
+    """Write the graph, and complete its card with the alarm settings, accuracy and known answers of that very graph."""
+    graph, layers = emit(fitted, split.train, TARGETS[target].layers[precision])
+    if set(layers.values()) == {"float32"}:  # There was nothing to narrow.
+        precision = "float32"
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
-    model = Model(card, CpuEngine(open_session(graph.SerializeToString()), card), card.model)
-    card = appraise(card, model.predict, split, budget)
+    model = Model(card, OrtEngine(open_session(graph.SerializeToString()), card), card.model)
     tolerance = TOLERANCES[precision]
-    model.card = msgspec.structs.replace(
-        card, known_answers=known_answers(model, split.train, tolerance), tolerance=tolerance
-    )
+    card, known = with_held_out_results(model, split, false_alarms), known_answers(model, split.train, tolerance)
+    model.card = msgspec.structs.replace(card, known_answers=known, tolerance=tolerance)
     return ExportedModel(with_card(graph, model.card), model)
 
 
-def emit(fitted: FittedModel, train: Windows, target: str, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
-    """The graph, and the precision of each of its layers."""
-    calibration = calibrate(fitted, train, target) if fitted.is_network and precision == "int8" else None
-    if fitted.is_network and fitted.head and precision != "float32":
-        fitted = _refit_forest(fitted, Layers(fitted.card.window, target, precision, calibration), train)
-    g, columns = Layers(fitted.card.window, target, precision, calibration), None
-    if fitted.is_network:
-        x, columns = embedding(g, fitted.weights)
+def emit(fitted: FittedModel, train: Windows, arithmetic: type[Layers]) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """Return the graph in this kind of arithmetic, and the precision of each of its layers."""
+    card, encoder = fitted.card, fitted.encoder
+    if isinstance(encoder, Network):
+        ranges = calibrate(encoder, train) if arithmetic.precision == "int8" else None
+        if isinstance(fitted.head, Forest) and arithmetic.precision != "float32":
+            fitted = replace(fitted, head=_refit(fitted.head, arithmetic(card.window, ranges), encoder, train, card))
+        x, is_real = embedding(g := arithmetic(card.window, ranges), encoder)
     else:
-        x, g.precisions["features"] = fitted.features(g), "float32"
-    if fitted.head:
-        probabilities = head_probabilities(g, x, fitted, columns)
-    elif columns is not None:
-        probabilities = g.classify(x, classifier(fitted.weights, columns))
-    else:
-        probabilities, g.precisions["mixture"] = mixture_probabilities(g, x, fitted.weights), "float32"
-    graph = g.finish(g.outputs(probabilities, len(fitted.card.classes)))
-    shape: list[str | int] = ["batch", len(fitted.card.classes)]
+        assert isinstance(encoder, Features)
+        x, is_real = encoder.graph(g := arithmetic(card.window), card), None
+        g.precisions["features"] = "float32"
+    graph = g.finish(g.outputs(head_probabilities(g, x, fitted, is_real), len(card.classes)))
+    shape: list[str | int] = ["batch", len(card.classes)]
     graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
     return graph, g.precisions
 
 
 def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
+    """Return the bytes of `graph` with `card` in its metadata."""
     onnx.helper.set_model_props(graph, {METADATA_KEY: msgspec.json.encode(card).decode()})
     graph.doc_string = card.describe()
     return graph.SerializeToString()
 
 
-def _refit_forest(fitted: FittedModel, g: Layers, train: Windows) -> FittedModel:
-    """Fewer bits move the embeddings, so the forest learns the ones that it will be given."""
-    x, columns = embedding(g, fitted.weights)
-    embeddings = train.map(as_function(g.finish({"output": x})))[:, columns >= 0]
-    estimator = forest(fitted.card.trained_on.seed, *fitted.weights["forest"].tolist())
-    return replace(fitted, head=fit_head(estimator, embeddings, train.labels))
+def _refit(forest: Forest, g: Layers, network: Network, train: Windows, card: Card) -> Forest:
+    """Grow the forest again on the embeddings that it will be given, since fewer bits move them."""
+    x, is_real = embedding(g, network)
+    embeddings = train.map(as_function(g.finish({"output": x})))[:, is_real]
+    return forest.fit_features(embeddings, train.labels, card.trained_on.seed)

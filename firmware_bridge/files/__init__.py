@@ -9,12 +9,11 @@ from pathlib import Path
 import fastnumbers
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Floats, Recording, UserError
 from firmware_bridge.files import npy, ppk2, pwr
 from firmware_bridge.files.pwr import safe_name as safe_name
 from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
-from firmware_bridge.recording import Floats, Recording
 from firmware_bridge.units import parse_unit, same_rate
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}

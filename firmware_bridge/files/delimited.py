@@ -12,7 +12,7 @@ from pathlib import Path
 import fastnumbers
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.files.timestamps import CLOCK_TIME
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY

@@ -5,8 +5,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Recording
+from firmware_bridge import Recording, UserError
 
 
 def read_npy(path: Path) -> Recording:

@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Recording
+from firmware_bridge import Recording, UserError
 
 MAX_UNPACKED_BYTES = 2 << 30  # This holds about an hour at 100 kHz.
 FRAME = np.dtype([("microamps", "<f4"), ("pins", "<u2")])

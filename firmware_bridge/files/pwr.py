@@ -13,8 +13,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Floats, Recording
+from firmware_bridge import Floats, Recording, UserError
 
 SUFFIX = ".pwr"
 SIGNATURE = b"powerrt\n"

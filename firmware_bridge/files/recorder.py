@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.files.pwr import GapRecord, Label, Start, Writer, safe_name
 from firmware_bridge.stream import Batch, Gap
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Recording, UserError
 from firmware_bridge.files.delimited import Table, first_lines, read_table, text_lines
 from firmware_bridge.files.timestamps import parse_times, period_and_gaps
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import only_fields, parse_fields, quantity
-from firmware_bridge.recording import Doubles, Recording
+from firmware_bridge.recording import Doubles
 from firmware_bridge.units import tidy_rate
 
 JOULESCOPE_UNITS = {"time": "s", "current": "A", "voltage": "V", "power": "W", "charge": "C", "energy": "J"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.units import UNITS, parse_unit
 
 LABELS = {"label", "class", "state", "under attack"}

@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Settings, UserError
 from firmware_bridge.ports.backlog import Backlog
 from firmware_bridge.ports.reconnect import ReconnectingPort
-from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
 
 BATCH_SECONDS = 0.25

@@ -7,12 +7,12 @@ from itertools import cycle
 
 import numpy as np
 
+from firmware_bridge import Settings
 from firmware_bridge.parsing import column_names
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.ports.serial_transport import DISCONNECTS, Transport
 from firmware_bridge.protocols import Protocol
 from firmware_bridge.protocols.autodetect import AutodetectDecoder
-from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Block, Gap
 from firmware_bridge.units import parse_unit
 

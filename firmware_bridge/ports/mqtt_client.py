@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 
 PASSWORD_VARIABLE = "POWERRT_MQTT_PASSWORD"
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}

@@ -6,7 +6,7 @@ from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.ports.mqtt_client import KEEPALIVE_SECONDS, new_client, parse_address
 from firmware_bridge.ports.serial_transport import Transport
 from firmware_bridge.protocols.lines import MAX_LINE

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.protocols.base import Decoded, Dropout, Samples
 from firmware_bridge.stream import Batch, Block, Gap
 from firmware_bridge.units import GAP_PERIODS, RATE_TOLERANCE, same_rate, tidy_rate

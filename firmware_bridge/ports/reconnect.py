@@ -6,12 +6,11 @@ import threading
 from serial.tools.list_ports import comports
 from serial.tools.list_ports_common import ListPortInfo
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Settings, UserError
 from firmware_bridge.ports.connection import Connection
 from firmware_bridge.ports.discovery import find_again, usb_device, usb_id
 from firmware_bridge.ports.serial_transport import DISCONNECTS, PSEUDO_TERMINALS, SerialTransport, Transport
 from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS, Protocol, choose_protocol, protocol_named
-from firmware_bridge.settings import Settings
 from firmware_bridge.stream import Batch, Gap
 
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 5.0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import serial
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 
 if sys.platform == "win32":
     DISCONNECTS: tuple[type[Exception], ...] = (OSError,)

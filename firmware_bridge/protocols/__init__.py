@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.protocols import framed, lines, ppk2, smartpower3
 from firmware_bridge.protocols.base import Decoder, Encoder
 from firmware_bridge.protocols.mains import bl0942, cse7766, pzem

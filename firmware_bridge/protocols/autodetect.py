@@ -1,8 +1,8 @@
 """Recognises a monitor from what it sends. Nothing is written, since a probe for one is a command to another."""
 
+from firmware_bridge import Settings
 from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 from firmware_bridge.protocols.base import Decoded, Decoder
-from firmware_bridge.settings import Settings
 
 KEPT_BYTES = 2048  # This holds a few of the longest frames.
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge.recording import Floats, Recording
-from firmware_bridge.settings import Settings
+from firmware_bridge import Floats, Recording, Settings
 
 NO_SETTINGS = Settings()
 

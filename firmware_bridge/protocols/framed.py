@@ -5,9 +5,8 @@ from binascii import crc_hqx
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Floats, UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples
-from firmware_bridge.recording import Floats
 
 SYNC = b"\xa5\x5a"
 VERSION = 1

@@ -4,11 +4,11 @@ import math
 import re
 from collections import Counter
 
+from firmware_bridge import Settings
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY, only_fields, parse_fields, quantity
 from firmware_bridge.protocols.base import Decoded, Samples, floats
 from firmware_bridge.protocols.device_clock import DeviceClock
-from firmware_bridge.settings import Settings
 
 REPEATS_BEFORE_ASKING = 3
 MAX_NAMES = 256

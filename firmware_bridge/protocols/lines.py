@@ -5,11 +5,10 @@ import re
 import fastnumbers
 import numpy as np
 
+from firmware_bridge import Floats, Settings
 from firmware_bridge.parsing import column_names
 from firmware_bridge.protocols.base import NO_SETTINGS, Decoded, Decoder, Dropout, Encoder, Samples, floats
 from firmware_bridge.protocols.line_fields import FieldReader
-from firmware_bridge.recording import Floats
-from firmware_bridge.settings import Settings
 from firmware_bridge.units import UNITS
 
 MAX_LINE = 4096  # bytes

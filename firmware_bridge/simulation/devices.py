@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Doubles, Recording
+from firmware_bridge import Recording, UserError
+from firmware_bridge.recording import Doubles
 
 RATE_HZ = 5000
 STATES = ("service", "reboot", "idle", "botnet")

@@ -14,10 +14,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Floats, Recording, UserError
 from firmware_bridge.protocols import protocol_named
 from firmware_bridge.protocols.base import Encoder
-from firmware_bridge.recording import Floats, Recording
 
 WRITE_SECONDS = 0.05  # One write holds this much, and announces the stream again.
 MAX_WRITE_SAMPLES = 8192

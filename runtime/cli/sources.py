@@ -1,43 +1,39 @@
-"""Where `powerrt` gets ticks other than from a port, and how it stops taking them."""
+"""The sources other than a port, which are a replay and the demo, and how reading a source stops."""
 
 import signal
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
-from firmware_bridge import stream
-from firmware_bridge.errors import UserError
+from firmware_bridge import Settings, UserError, stream
 from firmware_bridge.files import read_recording
-from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports import open_ports
 from runtime.card import Card
 from runtime.outputs.lines import printable
-from runtime.watch.device_state import mismatch
+from runtime.watch.preprocessor import mismatch
 
 DEMO_SCRIPT = (("service", 7.5), ("flood", 9), ("service", 10.5))
 DEMO_SPEED = 2
 
 
-def open_replay(path: Path, settings: Settings, card: Card) -> AbstractContextManager[Iterator[stream.Batch]]:
+def read_replay(path: Path, settings: Settings, card: Card) -> Iterator[stream.Batch]:
+    """Return a recording as batches, after checking that the model of `card` can judge it."""
     if settings.volts or settings.scale:
         raise UserError("--volts and --scale apply to a port, not to --replay; give them to `powerrt record`")
     recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
-    if not recording.rate_hz:
-        raise UserError(f"{path} does not state its rate; give the samples a second with --rate")
-    if cause := mismatch(card, recording.rate_hz, recording.unit):
+    rate_hz = recording.require_rate()
+    if cause := mismatch(card, rate_hz, recording.unit):
         raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
-    if (seconds := len(recording.samples) / recording.rate_hz) < card.window / card.rate_hz:
-        raise UserError(
-            f"{path} lasts {seconds:.3g} s and one window takes {card.window / card.rate_hz:.3g} s; record more"
-        )
-    return nullcontext(
-        stream.replay(recording, recording.rate_hz, block=round(64 * card.window * recording.rate_hz / card.rate_hz))
-    )
+    seconds, window_seconds = len(recording.samples) / rate_hz, card.window / card.rate_hz
+    if seconds < window_seconds:
+        raise UserError(f"{path} lasts {seconds:.3g} s and one window takes {window_seconds:.3g} s; record more")
+    return stream.replay(recording, rate_hz, block=round(64 * window_seconds * rate_hz))
 
 
 @contextmanager
 def open_demo() -> Iterator[Iterator[stream.Batch]]:
-    """The simulator, through a real pseudo-terminal and the same reader as any port."""
+    """Play the simulator through a real pseudo-terminal, and read it like any port."""
     from firmware_bridge.simulation.devices import simulate_script
     from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
@@ -55,7 +51,7 @@ def open_demo() -> Iterator[Iterator[stream.Batch]]:
 
 
 def until_stopped(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
-    """Ctrl-C and SIGTERM end the ticks between two of them, so that nothing is cut short. A second signal kills."""
+    """Pass batches on until Ctrl-C or SIGTERM, and stop between two of them. A second signal kills."""
     stopped = []
 
     def stop(number: int, _: object) -> None:
@@ -71,6 +67,7 @@ def until_stopped(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
 
 
 def log_gaps(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
+    """Pass batches on, and report each gap on stderr."""
     for batch in batches:
         for item in batch:
             if isinstance(item, stream.Gap):

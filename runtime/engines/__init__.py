@@ -1,47 +1,81 @@
-"""One contract for every way of running a model file. Each target is a module here, with `check` and `start`."""
+"""The engines that run model files. A target is a kind of file, and an engine is what runs it.
+
+An engine is a module with two functions. `check()` raises `UserError` if it cannot run on this machine, and
+`start(file, threads)` returns an `Engine` for a `ModelFile`.
+"""
 
 from importlib import import_module
 from math import isfinite
-from pathlib import Path
 from types import ModuleType
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import onnxruntime as ort
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Floats
-from runtime.card import Card
+from firmware_bridge import Floats, UserError
+from runtime.model_file import ModelFile
 
-GPU_TARGETS = ("cuda", "tensorrt")
-TARGETS = ("cpu", *GPU_TARGETS)
+
+class EngineSpec(NamedTuple):
+    """Where an engine's code is, the target that it is made for, and the other targets whose files it takes."""
+
+    module: str
+    target: str
+    also_runs: tuple[str, ...] = ()
+    on_gpu: bool = False
+
+
+# A file's default engine is the first that is made for its target, or else the first that takes it.
+ENGINES = {
+    "onnxruntime": EngineSpec(".onnxruntime_cpu", "cpu", also_runs=("c", "cuda", "tensorrt")),
+    "cuda": EngineSpec(".cuda", "cuda", also_runs=("tensorrt",), on_gpu=True),
+    "tensorrt": EngineSpec(".tensorrt", "tensorrt", also_runs=("cuda",), on_gpu=True),
+}
 
 
 class Engine(Protocol):
-    description: str  # what really runs
+    """A model that is ready to run. `Model` checks shapes and takes the lock, so an engine does neither."""
+
+    description: str  # What really runs.
     max_batch: int
 
     def run(self, windows: Floats) -> Floats:
-        """Probabilities, in a new array, for 1 to `max_batch` contiguous windows. See `check_finite`."""
+        """Return new probabilities [n, classes] for contiguous windows [n, window], with n from 1 to `max_batch`.
+
+        A bad sample must be refused, by calling `check_finite` on the samples or on a value that they carry into.
+        """
 
 
 def check_finite(values: Floats) -> None:
-    """Each engine checks the samples or its answers, whichever is cheaper. A product is the quickest pass."""
+    """Raise `UserError` for a value that is not finite or whose square overflows. A product is the quickest pass."""
     if not isfinite(np.vdot(values, values)):
         raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
 
 
-def check_target(target: str) -> ModuleType:
-    """The target's module, or else the reason why it cannot run on this machine."""
-    if target not in TARGETS:
-        raise UserError(f"no target {target!r}; choose from {', '.join(TARGETS)}")
-    module = import_module(f"runtime.engines.{target}")
+def default_engine(target: str) -> str:
+    """Return the name of the engine that runs the files of `target` unless the user chooses another."""
+    if not (names := engines_for(target)):
+        raise UserError(f"no target {target!r}; choose from {', '.join(sorted({e.target for e in ENGINES.values()}))}")
+    return min(names, key=lambda name: ENGINES[name].target != target)
+
+
+def engines_for(target: str) -> list[str]:
+    """Return the names of all engines that take the files of `target`."""
+    return [name for name, spec in ENGINES.items() if target in (spec.target, *spec.also_runs)]
+
+
+def check_engine(name: str) -> ModuleType:
+    """Return the engine's module, or raise `UserError` with the reason why it cannot run on this machine."""
+    if name not in ENGINES:
+        raise UserError(f"no engine {name!r}; choose from {', '.join(ENGINES)}")
+    module = import_module(ENGINES[name].module, __name__)
     module.check()
     return module
 
 
-def open_engine(target: str, path: Path, card: Card, on_cpu: ort.InferenceSession) -> Engine:
-    module = check_target(target)
-    if target in GPU_TARGETS and card.target not in GPU_TARGETS:
-        raise UserError(f"{path} was made for {card.target}; export it again with --target {target}")
-    return module.start(path, card, on_cpu)
+def start_engine(name: str, file: ModelFile, threads: int) -> Engine:
+    """Start the named engine on `file`."""
+    module = check_engine(name)
+    if name not in engines_for(file.card.target):
+        target = ENGINES[name].target
+        raise UserError(f"{file.path} was made for {file.card.target}; export it again with --target {target}")
+    return module.start(file, threads)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's CUDA provider. Every node runs on the card, or the file is refused."""
+"""Runs a model with ONNX Runtime's CUDA provider. Every node runs on the GPU, or the file is refused."""
 
 import contextlib
 import importlib.metadata
@@ -9,21 +9,23 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from firmware_bridge.errors import UserError
-from runtime.card import Card
-from runtime.engines.cpu import session_options
+from firmware_bridge import UserError
 from runtime.engines.cuda_driver import Buffers, GpuEngine, find_gpu
+from runtime.engines.onnxruntime_cpu import open_session, session_options
+from runtime.model_file import ModelFile
 
 PROVIDER = "CUDAExecutionProvider"
 SWAP = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
 
 
 def check() -> None:
+    """Raise `UserError` unless there is a GPU and ONNX Runtime can use it."""
     find_gpu()
     check_packages()
 
 
 def check_packages() -> None:
+    """Raise `UserError` unless the installed ONNX Runtime has its CUDA provider."""
     if PROVIDER in ort.get_available_providers():
         return
     if any(importlib.metadata.distributions(name="onnxruntime-gpu")):
@@ -31,25 +33,20 @@ def check_packages() -> None:
     raise UserError(f"this ONNX Runtime package is for the CPU only; run: {SWAP}")
 
 
-def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
-    model, gpu = path.read_bytes(), find_gpu()
+def start(file: ModelFile, _threads: int) -> GpuEngine:
+    """Return an engine that opens one session for each batch size."""
+    (path, model, card), gpu = file, find_gpu()
     with contextlib.redirect_stdout(sys.stderr):
-        ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
+        ort.preload_dlls()  # This finds CUDA and cuDNN where pip put them.
 
     def prepare(batch: int, buffers: Buffers) -> Callable[[], None]:
         options = session_options()
         options.add_free_dimension_override_by_name("batch", batch)
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        options.add_session_config_entry("session.disable_quant_qdq", "1")  # its integer fusions exist only for CPUs
+        options.add_session_config_entry("session.disable_quant_qdq", "1")  # The integer fusions exist only for CPUs.
         settings = {"user_compute_stream": str(buffers.stream), "use_tf32": "0"}
         with _refusing(path):
-            session = ort.InferenceSession(
-                model,
-                options,
-                [(PROVIDER, settings)],
-                enable_fallback=False,
-                disabled_optimizers=["SkipLayerNormFusion"],
-            )
+            session = open_session(model, options, (PROVIDER, settings))
             if session.get_providers()[0] != PROVIDER:
                 raise RuntimeError("its CUDA provider did not load")
         binding, unsynchronised = session.io_binding(), ort.RunOptions()
@@ -64,7 +61,7 @@ def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
         return infer
 
     description = f"ONNX Runtime {ort.__version__} with CUDA on {gpu.name}"
-    emulated = ", which computes INT8 layers in float32" * (card.precision == "int8")
+    emulated = ", which computes INT8 layers in float32" if card.precision == "int8" else ""
     return GpuEngine(description + emulated, card.window, len(card.classes), prepare)
 
 
@@ -72,9 +69,9 @@ def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
 def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
         gpu = find_gpu()
         raise UserError(
             f"ONNX Runtime cannot run {path} on {gpu.name}, capability {gpu.capability}: {str(error)[-300:]}; "
-            "check that its CUDA and cuDNN are installed and support this card, or use --target cpu"
+            "check that its CUDA and cuDNN are installed and support this GPU, or use --target cpu"
         ) from None

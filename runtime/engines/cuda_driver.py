@@ -1,4 +1,4 @@
-"""What the CUDA and TensorRT engines share: the card, pinned buffers, a stream, and a CUDA graph a batch size."""
+"""What the CUDA and TensorRT engines share: the GPU, pinned buffers, a stream, and one CUDA graph per batch size."""
 
 import ctypes
 import weakref
@@ -9,34 +9,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats, UserError
 from runtime.engines import check_finite
 
-MAX_BATCH = 256  # larger ones gain nothing, as the copy to the card dominates
-PINNED_UP_TO = 2  # windows; the driver stages larger batches through its own pinned memory sooner than we can
+MAX_BATCH = 256  # Larger batches gain nothing, because the copy to the GPU dominates.
+MAX_PINNED_BATCH = 2  # The driver copies batches of more windows faster through its own pinned memory.
 
 
 class Gpu(NamedTuple):
+    """The first GPU, with its compute capability and its primary context."""
+
     name: str
     capability: str
     context: Any
 
 
 class Buffers(NamedTuple):
-    """Addresses that the card can reach."""
+    """The addresses of the input, the output and the stream, as the GPU sees them."""
 
     samples: int
     probabilities: int
     stream: int
 
 
-# Makes ready for one batch size, and returns a function that queues one inference on the stream.
+# It prepares one batch size, and returns a function that queues one inference on the stream.
 Prepare = Callable[[int, Buffers], Callable[[], None]]
 
 
 @cache
 def driver() -> ModuleType:
+    """Import the CUDA driver's bindings."""
     try:
         from cuda.bindings import driver
     except ModuleNotFoundError:
@@ -46,6 +48,7 @@ def driver() -> ModuleType:
 
 @cache
 def find_gpu() -> Gpu:
+    """Return the first GPU, or raise `UserError` with the reason why there is none."""
     cuda = driver()
     try:
         (status,) = cuda.cuInit(0)
@@ -61,6 +64,7 @@ def find_gpu() -> Gpu:
 
 
 def call(function: str, *arguments: object) -> Any:
+    """Call a function of the CUDA driver by name, and return its first result."""
     status, *results = getattr(driver(), function)(*arguments)
     if status:
         raise UserError(f"the GPU failed in {function} with {status.name}; check nvidia-smi, or use --target cpu")
@@ -68,6 +72,8 @@ def call(function: str, *arguments: object) -> Any:
 
 
 class GpuEngine:
+    """An `Engine` that captures each batch size as a CUDA graph on first use, and then replays it."""
+
     max_batch = MAX_BATCH
 
     def __init__(self, description: str, window: int, classes: int, prepare: Prepare) -> None:
@@ -77,27 +83,27 @@ class GpuEngine:
         weakref.finalize(self, _release, self._context, self._releases).atexit = False
         # The stream is never destroyed: the libraries may still refer to it as they shut down.
         self._stream = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._samples, self._answers = self._pinned(PINNED_UP_TO, window), self._pinned(MAX_BATCH, classes)
+        self._samples, self._answers = self._pinned(MAX_PINNED_BATCH, window), self._pinned(MAX_BATCH, classes)
         self._on_gpu = self._own("cuMemFree", "cuMemAlloc", 4 * MAX_BATCH * window)
-        call("cuMemsetD32", self._on_gpu, 0, MAX_BATCH * window)  # rows past a batch are computed too
-        # The card writes its few answers straight into pinned memory, which saves a copy.
+        call("cuMemsetD32", self._on_gpu, 0, MAX_BATCH * window)  # Rows past a batch's end are computed too.
+        # The GPU writes its few answers straight into pinned memory, which saves a copy.
         self._buffers = Buffers(int(self._on_gpu), self._answers.ctypes.data, int(self._stream))
         self._launches: dict[int, Callable[[], object]] = {}
-        self._kept: list[object] = []  # a graph replays addresses that these own
+        self._kept: list[object] = []  # A CUDA graph replays addresses that these objects own.
 
     def run(self, windows: Floats) -> Floats:
         count = len(windows)
-        batch = 1 << (count - 1).bit_length()  # a graph has one shape, so sizes are rounded up to a few
+        batch = 1 << (count - 1).bit_length()  # A CUDA graph has one shape, so round up to a power of two.
         call("cuCtxSetCurrent", self._context)
         if batch not in self._launches:
             self._launches[batch] = self._capture(batch)
-        if batch <= PINNED_UP_TO:
+        if batch <= MAX_PINNED_BATCH:
             self._samples[:count] = windows
         else:
             call("cuMemcpyHtoDAsync", self._on_gpu, windows.ctypes.data, windows.nbytes, self._stream)
         self._launches[batch]()
         call("cuStreamSynchronize", self._stream)
-        check_finite(self._answers[:count])  # a portable graph passes a bad sample on to its answer
+        check_finite(self._answers[:count])  # A GPU file carries a bad sample into its answer.
         return self._answers[:count].copy()
 
     def _capture(self, batch: int) -> Callable[[], object]:
@@ -105,11 +111,11 @@ class GpuEngine:
         copy = (self._on_gpu, self._samples.ctypes.data, self._samples[:batch].nbytes, stream)
 
         def queue() -> None:
-            if batch <= PINNED_UP_TO:
+            if batch <= MAX_PINNED_BATCH:
                 call("cuMemcpyHtoDAsync", *copy)
             infer()
 
-        for _ in range(2):  # the first calls allocate and tune, which cannot be captured
+        for _ in range(2):  # The first calls allocate and tune, which cannot be captured.
             queue()
             call("cuStreamSynchronize", stream)
         call("cuStreamBeginCapture", stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)

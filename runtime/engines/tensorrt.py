@@ -1,4 +1,4 @@
-"""TensorRT 10, 11 or TensorRT-RTX, on its own API. An engine is kept beside its model, and rebuilt when it is stale."""
+"""Runs a model with TensorRT 10, 11 or TensorRT-RTX. Its plan is cached beside the file, and rebuilt when stale."""
 
 import hashlib
 import sys
@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from runtime.atomic import write_atomic
-from runtime.card import Card
 from runtime.engines.cuda_driver import MAX_BATCH, Buffers, GpuEngine, call, find_gpu
+from runtime.model_file import ModelFile
 
 PACKAGES = ("tensorrt", "tensorrt_rtx")
 RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")
@@ -22,11 +22,10 @@ RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")
 
 @cache
 def library() -> ModuleType:
+    """Import whichever TensorRT package is installed."""
     name = next((name for name in PACKAGES if find_spec(name)), None)
     if not name:
-        raise UserError(
-            "TensorRT is not installed; take it from JetPack, or run: pip install tensorrt (or tensorrt-rtx)"
-        )
+        raise UserError("TensorRT is missing; take it from JetPack, or run: pip install tensorrt (or tensorrt-rtx)")
     trt = import_module(name)
     if name == "tensorrt" and int(trt.__version__.partition(".")[0]) < 10:
         raise UserError(f"TensorRT {trt.__version__} is too old; install version 10 or later, or use --target cpu")
@@ -34,30 +33,32 @@ def library() -> ModuleType:
 
 
 def check() -> None:
+    """Raise `UserError` unless TensorRT is installed and supports the GPU."""
     gpu = find_gpu()
     if _is_rtx() and gpu.capability not in RTX_CAPABILITIES:
         raise UserError(f"TensorRT-RTX does not support {gpu.name}; run: pip install tensorrt, or use --target cuda")
 
 
-def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
+def start(file: ModelFile, _threads: int) -> GpuEngine:
+    """Load the plan of `file`, building it first if there is no valid one."""
+    path, _, card = file
     call("cuCtxSetCurrent", find_gpu().context)
     runtime, stored = library().Runtime(_logger()), stored_plan(path)
-    engine = (stored and runtime.deserialize_cuda_engine(stored)) or runtime.deserialize_cuda_engine(
-        _rebuild(path, card)
-    )
+    engine = stored and runtime.deserialize_cuda_engine(stored)
+    engine = engine or runtime.deserialize_cuda_engine(_rebuild(file))
     if not engine:
         raise UserError(f"TensorRT cannot load its engine for {path} on {find_gpu().name}; use --target cuda or cpu")
 
     def prepare(batch: int, buffers: Buffers) -> Callable[[], None]:
-        own = engine.create_execution_context()  # a captured graph depends on its context's shapes
+        context = engine.create_execution_context()  # A captured graph depends on its context's shapes.
 
         def infer(_keep_alive: object = (runtime, engine)) -> None:
             if not (
-                own
-                and own.set_input_shape("samples", (batch, card.window))
-                and own.set_tensor_address("samples", buffers.samples)
-                and own.set_tensor_address("probabilities", buffers.probabilities)
-                and own.execute_async_v3(buffers.stream)
+                context
+                and context.set_input_shape("samples", (batch, card.window))
+                and context.set_tensor_address("samples", buffers.samples)
+                and context.set_tensor_address("probabilities", buffers.probabilities)
+                and context.execute_async_v3(buffers.stream)
             ):
                 raise UserError(f"TensorRT failed to run {path}; delete {plan_path(path)}, or use --target cuda or cpu")
 
@@ -66,31 +67,32 @@ def start(path: Path, card: Card, _on_cpu: object) -> GpuEngine:
     return GpuEngine(f"{_version()} on {find_gpu().name}", card.window, len(card.classes), prepare)
 
 
-def prebuild(path: Path, card: Card) -> str:
-    """Write the engine beside an exported file if that can be done here, and say what happened."""
+def prebuild(file: ModelFile) -> str:
+    """Build the plan beside an exported file if that can be done here, and return a line that says what happened."""
     try:
-        if not _is_rtx():  # which alone can build without a GPU
+        if not _is_rtx():  # Only TensorRT-RTX can build without a GPU.
             find_gpu()
     except UserError as error:
         return f"no engine was built, so the device will build its own ({error})"
-    _rebuild(path, card)
-    return f"built {plan_path(path)} with {_version()}; a device that differs will build its own"
+    _rebuild(file)
+    return f"built {plan_path(file.path)} with {_version()}; a device that differs will build its own"
 
 
 def plan_path(path: Path) -> Path:
+    """Return where the plan of the model file at `path` is cached."""
     return path.with_suffix(".engine")
 
 
 def stored_plan(path: Path) -> bytes | None:
-    """The engine beside `path`, if it is whole and was built from this file, by this version, for this card."""
+    """Return the cached plan, if it is whole and was built from this file, by this version, for this GPU."""
     with suppress(FileNotFoundError):
-        seal, _, plan = plan_path(path).read_bytes().partition(b"\n")
-        return plan if seal == _cache_key(path, plan) else None
+        key, _, plan = plan_path(path).read_bytes().partition(b"\n")
+        return plan if key == _cache_key(path, plan) else None
     return None
 
 
 def build_plan(model: bytes, window: int) -> bytes:
-    """Strongly typed, so precision comes from the file alone, in every version."""
+    """Build a plan. The network is strongly typed, so its precision comes from the file alone in every version."""
     trt = library()
     builder = trt.Builder(_logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -98,7 +100,7 @@ def build_plan(model: bytes, window: int) -> bytes:
     if not parser.parse(model):
         raise UserError(f"{_version()} cannot read the model: {parser.get_error(0)}; use --target cuda or cpu")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
+    config.clear_flag(trt.BuilderFlag.TF32)  # TF32 would round float32 products to 10 bits.
     profile.set_shape("samples", (1, window), (1, window), (MAX_BATCH, window))
     config.add_optimization_profile(profile)
     if (plan := builder.build_serialized_network(network, config)) is None:
@@ -106,9 +108,10 @@ def build_plan(model: bytes, window: int) -> bytes:
     return bytes(plan)
 
 
-def _rebuild(path: Path, card: Card) -> bytes:
+def _rebuild(file: ModelFile) -> bytes:
+    path, content, card = file
     print(f"Building a TensorRT engine for {path}; this can take a minute", file=sys.stderr)
-    plan = build_plan(path.read_bytes(), card.window)
+    plan = build_plan(content, card.window)
     try:
         write_atomic(plan_path(path), _cache_key(path, plan) + b"\n" + plan)
     except OSError as error:
@@ -117,7 +120,7 @@ def _rebuild(path: Path, card: Card) -> bytes:
 
 
 def _cache_key(path: Path, plan: bytes) -> bytes:
-    made_for = "any card" if _is_rtx() else f"{find_gpu().name} {find_gpu().capability}"  # RTX compiles on loading
+    made_for = "any card" if _is_rtx() else f"{find_gpu().name} {find_gpu().capability}"  # RTX compiles on loading.
     return f"{_version()}, {made_for}, {hashlib.sha256(path.read_bytes() + plan).hexdigest()}".encode()
 
 
@@ -126,7 +129,7 @@ def _is_rtx() -> bool:
 
 
 def _version() -> str:
-    return f"TensorRT{'-RTX' * _is_rtx()} {library().__version__}"
+    return f"{'TensorRT-RTX' if _is_rtx() else 'TensorRT'} {library().__version__}"
 
 
 @cache

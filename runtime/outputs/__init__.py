@@ -1,4 +1,4 @@
-"""Where events go. An output is a context manager that gives a function of one event, and that never blocks."""
+"""Sends events on. An output is a function of one event, and it reads a device's state from the `Watch`."""
 
 from collections.abc import Callable
 

@@ -1,10 +1,11 @@
-"""The live view in a terminal: a row for each plug, with alarms and notices scrolling above."""
+"""Draws the live view in a terminal: a row for each device, with alarms and notices scrolling above."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-import numpy as np
 from rich import box
 from rich.console import Console, Group
 from rich.live import Live
@@ -17,14 +18,16 @@ from runtime.outputs.lines import printable
 from runtime.watch import Watch
 from runtime.watch.device_state import DeviceState
 
+COLUMNS = ("Plug", "Trace", "Level", "Verdict", "Alarm", "Rate", "Lost", "Latency")
 BARS = "▁▂▃▄▅▆▇"
 TRACE_POINTS, OTHER_COLUMNS = 40, 92
-RATE_SECONDS = 10  # over which arrivals are counted
+RATE_SECONDS = 10  # The rate that is shown is counted over this long.
 STYLES = {Alarm: "bold red", Clear: "green", Gap: "yellow"}
 
 
 @contextmanager
 def live_view(watch: Watch) -> Iterator[Send]:
+    """Show the table until the context ends, and give the output that prints events above it."""
     console = Console(highlight=False)
     view = _View(watch, min(max(console.width - OTHER_COLUMNS, 6), TRACE_POINTS))
 
@@ -38,67 +41,55 @@ def live_view(watch: Watch) -> Iterator[Send]:
         yield send
 
 
+class _Point(NamedTuple):
+    time: float
+    received: int
+    level: float
+
+
 class _View:
     def __init__(self, watch: Watch, points: int) -> None:
         self._watch, self._points = watch, points
-        self._history: dict[str, deque[tuple[float, int, float]]] = {}  # time, samples so far, level
+        self._history: dict[str, deque[_Point]] = {}
 
     def render(self) -> Group:
-        table = Table(
-            "Plug",
-            "Trace",
-            "Level",
-            "Verdict",
-            "Alarm",
-            "Rate",
-            "Lost",
-            "Latency",
-            box=box.SIMPLE_HEAD,
-            collapse_padding=True,
-        )
-        for plug in list(self._watch.plugs.values()):
-            table.add_row(*self._row(plug))
-        footer = f"{self._watch.timer.latency() or 'waiting for the first window'}"
-        return Group(
-            table, Text(f"  {footer}" + "; simulated model" * self._watch.model.card.trained_on.simulated, "dim")
-        )
+        table = Table(*COLUMNS, box=box.SIMPLE_HEAD, collapse_padding=True)
+        for device in list(self._watch.devices.values()):
+            table.add_row(*self._row(device))
+        note = "; simulated model" if self._watch.model.card.trained_on.simulated else ""
+        return Group(table, Text(f"  {self._watch.timer.latency() or 'waiting for the first window'}{note}", "dim"))
 
-    def _row(self, plug: DeviceState) -> list[Text]:
-        history = self._history.setdefault(plug.name, deque(maxlen=TRACE_POINTS))
-        if plug.block and (not history or history[-1][1] != plug.received):
-            finite = plug.block.samples[np.isfinite(plug.block.samples)]
-            if len(finite):
-                history.append((plug.arrived, plug.received, float(finite.mean())))
-        levels = [level for _, _, level in history]
-        since = [entry for entry in history if entry[0] >= history[-1][0] - RATE_SECONDS]
-        if plug.down or not plug.block:
-            rate_hz = 0.0
-        elif since and since[-1][0] - since[0][0] > RATE_SECONDS / 2:
-            rate_hz = (since[-1][1] - since[0][1]) / (since[-1][0] - since[0][0])
-        else:
-            rate_hz = plug.block.rate_hz
-        reason = "silent" if plug.silent else plug.alarm and plug.alarm.reason
+    def _row(self, device: DeviceState) -> list[Text]:
+        history, block = self._history.setdefault(device.name, deque(maxlen=TRACE_POINTS)), device.input.block
+        if block and block.level is not None and not (history and history[-1].received == device.input.received):
+            history.append(_Point(time.monotonic(), device.input.received, block.level))
+        levels = [point.level for point in history]
+        recent = [point for point in history if point.time >= history[-1].time - RATE_SECONDS]
+        rate_hz = block.rate_hz if block and not device.down else 0.0
+        if rate_hz and recent and recent[-1].time - recent[0].time > RATE_SECONDS / 2:
+            rate_hz = (recent[-1].received - recent[0].received) / (recent[-1].time - recent[0].time)
+        reasons = ", ".join(alarm.reason for alarm in device.open_alarms)
         return [
-            Text(printable(plug.name)),
-            Text(_trace(levels[-self._points :]), "red" if reason else "cyan", no_wrap=True),
-            Text(f"{levels[-1]:.4g} {plug.block.unit or ''}" if levels and plug.block else ""),
-            _verdict(plug),
-            Text(printable(reason), "bold red") if reason else Text("none", "green"),
+            Text(printable(device.name)),
+            Text(_trace(levels[-self._points :]), "red" if reasons else "cyan", no_wrap=True),
+            Text(f"{levels[-1]:.4g} {block.unit or ''}" if levels and block else ""),
+            _verdict(device),
+            Text(printable(reasons), "bold red") if reasons else Text("none", "green"),
             Text(f"{float(f'{rate_hz:.2g}'):g} Hz"),
-            Text(f"{plug.lost} in {plug.gaps} gaps" if plug.gaps else "0"),
-            Text(f"{plug.verdict.latency_us:.0f} µs" if plug.verdict else ""),
+            Text(f"{device.lost} in {device.gaps} gaps" if device.gaps else "0"),
+            Text(f"{device.verdict.latency_us:.0f} µs" if device.verdict else ""),
         ]
 
 
-def _verdict(plug: DeviceState) -> Text:
-    if not plug.verdict:
-        return Text("timing only" if plug.mismatch else "none yet", "dim")
-    label = plug.verdict.label
-    style = "red" if label in plug.card.hostile else "green" if label in plug.card.classes else "yellow"
-    return Text(printable(plug.verdict.describe()), style)
+def _verdict(device: DeviceState) -> Text:
+    if not device.verdict:
+        return Text("timing only" if device.input.mismatch else "none yet", "dim")
+    label = device.verdict.label
+    style = "red" if label in device.card.hostile else "green" if label in device.card.classes else "yellow"
+    return Text(printable(device.verdict.describe()), style)
 
 
 def _trace(levels: list[float]) -> str:
     low, high = min(levels, default=0), max(levels, default=0)
-    span = max(high - low, abs(high) / 10) or 1  # so that noise on a steady level looks steady
+    span = max(high - low, abs(high) / 10) or 1  # Noise on a steady level should look steady.
     return "".join(BARS[round((level - low) / span * (len(BARS) - 1))] for level in levels)

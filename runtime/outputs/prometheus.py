@@ -1,4 +1,4 @@
-"""A Prometheus endpoint."""
+"""Serves metrics for Prometheus."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,16 +6,17 @@ from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from runtime.events import Alarm, Clear, Event, Gap, Verdict
 from runtime.outputs import Send
+from runtime.watch import Watch
 
 LATENCY_BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 100e-3)
 
 
 @contextmanager
-def serve_metrics(address: str) -> Iterator[Send]:
-    """`address` is a port, which is served on loopback only, or host:port."""
+def serve_metrics(watch: Watch, address: str) -> Iterator[Send]:
+    """Serve on `address`, which is host:port, or a port alone for loopback only. Give the output that counts."""
     registry = CollectorRegistry()
     windows = Counter("powerrt_windows", "Verdicts", ["plug", "label"], registry=registry)
     latest = Gauge("powerrt_last_window_timestamp_seconds", "When the last verdict came", ["plug"], registry=registry)
@@ -30,15 +31,13 @@ def serve_metrics(address: str) -> Iterator[Send]:
             windows.labels(event.source, event.label).inc()
             latest.labels(event.source).set_to_current_time()
             latency.observe(event.latency_us / 1e6)
-            active.labels(event.source)  # so that a healthy plug shows 0, not nothing
         elif isinstance(event, Gap):
             gaps.labels(event.source).inc()
             lost.labels(event.source).inc(event.lost or 0)
         elif isinstance(event, Alarm):
             alarms.labels(event.source, event.reason).inc()
-            active.labels(event.source).inc()
-        elif isinstance(event, Clear):
-            active.labels(event.source).dec()
+        if isinstance(event, Verdict | Alarm | Clear):
+            active.labels(event.source).set(len(watch.devices[event.source].open_alarms))
 
     try:
         parts = urlsplit(f"//{address}" if ":" in address else f"//:{address}")

@@ -1,4 +1,4 @@
-"""Energy a window, only where a sensor measures it."""
+"""Measures the energy per window, only where a sensor shows it."""
 
 import statistics
 import threading
@@ -11,24 +11,27 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats, UserError
 from firmware_bridge.stream import Batch, Block
-from runtime.profiling.timing import Predict
+from runtime.model import Predict
 
 SYSFS = Path("/sys/class")
 POLL_SECONDS = 0.1
-READINGS = 5  # the fewest that are averaged; a slow meter takes longer
-PATIENCE_SECONDS = 30
+MIN_READINGS = 5  # A slow meter is read for longer, until it has given this many.
+TIMEOUT_SECONDS = 30
 
 
 class Sensor(NamedTuple):
+    """A source of power readings in watts."""
+
     name: str
-    read_watts: Callable[[], float | None]  # waits for the next reading; None if there was none
+    read_watts: Callable[[], float | None]  # It waits for the next reading, and gives None if none came.
 
 
 class Energy(Struct):
-    microjoules: float  # a window, above idle
+    """The energy that inference takes, and the sensor that measured it."""
+
+    microjoules: float  # Per window, above idle.
     idle_watts: float
     sensor: str
 
@@ -37,7 +40,7 @@ class Energy(Struct):
 
 
 def measure_energy(sensor: Sensor, predict: Predict, windows: Floats, seconds: float) -> Energy | None:
-    """None where the sensor cannot tell work from rest."""
+    """Compare `seconds` of rest with `seconds` of inference. Return None if the sensor shows no rise."""
     idle_watts, _ = _watts_while(sensor, lambda: time.sleep(0.02), seconds)
     busy_watts, calls_per_s = _watts_while(sensor, lambda: predict(windows), seconds)
     if idle_watts is None or busy_watts is None or busy_watts <= idle_watts:
@@ -45,30 +48,33 @@ def measure_energy(sensor: Sensor, predict: Predict, windows: Floats, seconds: f
     return Energy(1e6 * (busy_watts - idle_watts) / calls_per_s / len(windows), idle_watts, sensor.name)
 
 
-def find_sensor(target: str, sysfs: Path = SYSFS) -> Sensor | None:
-    return _jetson(sysfs) or (_rapl(sysfs) if target == "cpu" else _nvml())
+def find_sensor(on_gpu: bool, sysfs: Path = SYSFS) -> Sensor | None:
+    """Return this machine's own sensor for the GPU or the CPU, if it has one."""
+    return _jetson(sysfs) or (_nvml() if on_gpu else _rapl(sysfs))
 
 
 def port_sensor(port: str, batches: Iterator[Batch]) -> Sensor:
+    """Return a sensor that reads the batches of a monitor on this machine's supply."""
+
     def read_watts() -> float | None:
         blocks: list[Block] = []
         waited = 0.0
-        while waited < 0.02:  # ticks that come at once were queued before this reading began
+        while waited < 0.02:  # Batches that come at once were queued before this reading began.
             began = time.monotonic()
             blocks = [item for item in next(batches) if isinstance(item, Block)]
             waited = time.monotonic() - began
         if any(block.unit != "W" for block in blocks):
             raise UserError(f"{port} does not give watts; state its unit with --unit, or its voltage with --volts")
-        samples = np.concatenate([np.empty(0), *(block.samples for block in blocks)])
-        return float(samples[np.isfinite(samples)].mean()) if np.isfinite(samples).any() else None
+        levels = [block.level for block in blocks if block.level is not None]
+        return statistics.fmean(levels) if levels else None
 
     simulated = any(isinstance(item, Block) and item.simulated for _ in range(4) for item in next(batches))
-    read_watts()  # a wrong unit is refused now
-    return Sensor(f"the {'simulated ' * simulated}monitor on {port}", read_watts)
+    read_watts()  # This refuses a wrong unit before any timing starts.
+    return Sensor(f"the {'simulated ' if simulated else ''}monitor on {port}", read_watts)
 
 
 def _watts_while(sensor: Sensor, work: Callable[[], object], seconds: float) -> tuple[float | None, float]:
-    """Mean power and calls a second. The first reading is left out, as it began before the work did."""
+    """Return the mean power and the calls per second. The first reading began before the work, so it is left out."""
     done, calls, began = threading.Event(), [0], time.monotonic()
 
     def keep_working() -> None:
@@ -80,13 +86,13 @@ def _watts_while(sensor: Sensor, work: Callable[[], object], seconds: float) -> 
     worker.start()
     readings: list[float] = []
     try:
-        while (elapsed := time.monotonic() - began) < (seconds if len(readings) > READINGS else PATIENCE_SECONDS):
+        while (elapsed := time.monotonic() - began) < (seconds if len(readings) > MIN_READINGS else TIMEOUT_SECONDS):
             if (watts := sensor.read_watts()) is not None:
                 readings.append(watts)
     finally:
         done.set()
         worker.join()
-    return statistics.fmean(readings[1:]) if len(readings) > READINGS else None, calls[0] / elapsed
+    return statistics.fmean(readings[1:]) if len(readings) > MIN_READINGS else None, calls[0] / elapsed
 
 
 def _from_counter(name: str, joules: Callable[[], float]) -> Sensor:
@@ -95,7 +101,7 @@ def _from_counter(name: str, joules: Callable[[], float]) -> Sensor:
     def read_watts() -> float | None:
         time.sleep(POLL_SECONDS)
         (began, before), last[:] = last, [time.monotonic(), joules()]
-        return (last[1] - before) / (last[0] - began) if last[1] >= before else None  # or else the counter wrapped
+        return (last[1] - before) / (last[0] - began) if last[1] >= before else None  # A fall means that it wrapped.
 
     return Sensor(name, read_watts)
 
@@ -103,14 +109,14 @@ def _from_counter(name: str, joules: Callable[[], float]) -> Sensor:
 def _rapl(sysfs: Path) -> Sensor | None:
     zones = sysfs.glob("powercap/intel-rapl:*/name")
     counters = [name.with_name("energy_uj") for name in zones if name.read_text().startswith("package")]
-    with suppress(OSError):  # most systems let only root read them
+    with suppress(OSError):  # Most systems let only root read them.
         if counters:
             return _from_counter("RAPL, CPU package", lambda: sum(int(each.read_text()) for each in counters) / 1e6)
     return None
 
 
 def _jetson(sysfs: Path) -> Sensor | None:
-    """The module's input rail where it has one, and otherwise the sum of its rails."""
+    """Read the module's input rail where it has one, and otherwise the sum of its rails."""
     chips = [name.parent for name in sysfs.glob("hwmon/*/name") if name.read_text().strip() == "ina3221"]
     rails = {label.read_text().strip(): label for chip in chips for label in chip.glob("in[1-3]_label")}
     rails = {name: rails[name] for name in rails if name == "VDD_IN" or ("VDD_IN" not in rails and "VDDQ" not in name)}
@@ -131,6 +137,6 @@ def _nvml() -> Sensor | None:
 
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByIndex(0)
-        return _from_counter("NVML, the whole card", lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3)
+        gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+        return _from_counter("NVML, the whole GPU", lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1e3)
     return None

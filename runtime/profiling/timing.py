@@ -1,16 +1,16 @@
-"""The one timer: single calls, interleaved races, and percentiles in constant memory."""
+"""The one timer, which the runtime, export and the benchmarks share."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
 
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats
+from runtime.model import Predict
 
-Predict = Callable[[Floats], Floats]
 Key = TypeVar("Key", bound=Hashable)
 
 ROUNDS = 5
@@ -18,6 +18,8 @@ WARM_UP_CALLS = 3
 
 
 class Latency(Struct, frozen=True):
+    """Percentiles of the time per call, and the windows per second of inference time."""
+
     calls: int
     p50_us: float
     p90_us: float
@@ -25,20 +27,20 @@ class Latency(Struct, frozen=True):
     windows_per_s: float
 
     def __str__(self) -> str:
-        return (
-            f"latency p50 {self.p50_us:g} µs, p90 {self.p90_us:g} µs, p99 {self.p99_us:g} µs; "
-            f"throughput {self.windows_per_s:,.0f} windows/s"
-        )
+        percentiles = f"p50 {self.p50_us:g} µs, p90 {self.p90_us:g} µs, p99 {self.p99_us:g} µs"
+        return f"latency {percentiles}; throughput {self.windows_per_s:,.0f} windows/s"
 
 
 class Timer:
+    """Times calls, and keeps their percentiles in constant memory."""
+
     def __init__(self) -> None:
-        self._calls: Counter[float] = Counter()  # by duration to three digits, so that it stays small
+        self._calls: Counter[float] = Counter()  # Durations are rounded to three digits, so this stays small.
         self._windows = 0
         self._total_us = 0.0
 
     def call(self, predict: Predict, windows: Floats) -> tuple[Floats, float]:
-        """The answer and the microseconds that it took."""
+        """Return the answer of `predict` and the microseconds that it took."""
         began = time.perf_counter_ns()
         answer = predict(windows)
         elapsed_us = (time.perf_counter_ns() - began) / 1e3
@@ -48,6 +50,7 @@ class Timer:
         return answer, elapsed_us
 
     def latency(self) -> Latency | None:
+        """Return the percentiles so far, or None before the first call."""
         if not self._calls:
             return None
         durations, counts = zip(*sorted(self._calls.items()), strict=True)
@@ -64,9 +67,9 @@ def time_interleaved(runners: Mapping[Key, Predict], windows: Floats, batch: int
     count = max(1, len(windows) // batch)
     batches = np.resize(windows, (count, batch, windows.shape[1]))
     timers = {key: Timer() for key in runners}
-    for lap in range(ROUNDS):
+    for round_number in range(ROUNDS):
         for key, predict in runners.items():
-            for turn in range(1 if lap else WARM_UP_CALLS):
+            for turn in range(1 if round_number else WARM_UP_CALLS):
                 predict(batches[turn % count])
             deadline = time.perf_counter() + seconds / ROUNDS
             while True:
@@ -78,4 +81,5 @@ def time_interleaved(runners: Mapping[Key, Predict], windows: Floats, batch: int
 
 
 def measure(predict: Predict, windows: Floats, batch: int = 1, seconds: float = 0.3) -> Latency:
+    """Time one function on batches of `batch` windows for about `seconds`."""
     return time_interleaved({"": predict}, windows, batch, seconds)[""]

@@ -1,15 +1,16 @@
-"""A few traits of a window that a person can picture, and how they differ from normal."""
+"""Explains an alarm by a few statistics that a person can picture, and how they differ from normal."""
 
 import numpy as np
 
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats
+from runtime.card import Card
 
-BANDS = 6  # octaves, down from half the rate
+BANDS = 6  # The bands are octaves, down from half the rate.
 BURST_SLICES = 30
 
 
 def summary_statistics(windows: Floats, rate_hz: float) -> dict[str, Floats]:
-    """Each trait of each window, in the samples' unit."""
+    """Return each statistic [n] of windows [n, window] by name, in the samples' unit."""
     length = windows.shape[1]
     level = windows.mean(axis=1)
     centred = windows - level[:, None]
@@ -26,19 +27,16 @@ def summary_statistics(windows: Floats, rate_hz: float) -> dict[str, Floats]:
     return found
 
 
-def explain(windows: Floats, rate_hz: float, unit: str | None, normal: dict[str, tuple[float, float, float]]) -> str:
-    """The traits that lie furthest outside their normal range, in plain words."""
-    suffix = f" {unit}" if unit else ""
+def explain(windows: Floats, card: Card) -> str:
+    """Describe the statistics of windows [n, window] that lie furthest outside their normal range."""
+    suffix = f" {card.unit}" if card.unit else ""
     departures = []
-    for name, values in summary_statistics(windows, rate_hz).items():
-        value, (low, typical, high) = float(np.median(values)), normal[name]
+    for name, values in summary_statistics(windows, card.rate_hz).items():
+        value, (low, typical, high) = float(np.median(values)), card.normal[name]
         edge, direction = (high, "higher") if value > typical else (low, "lower")
-        distance = abs(value - typical) / max(abs(edge - typical), 1e-12)  # 1 at the edge of normal
+        distance = abs(value - typical) / max(abs(edge - typical), 1e-12)  # It is 1 at the edge of the normal range.
         text = f"{name} is {direction}: {value:.3g}{suffix}, normally {low:.3g} to {high:.3g}"
         departures.append((distance, text))
     departures.sort(reverse=True)
     outside = [text for distance, text in departures[:3] if distance > 1]
-    return (
-        "; ".join(outside)
-        or f"each trait is in its normal range, but their mix is not; most of all, {departures[0][1]}"
-    )
+    return "; ".join(outside) or f"only the mix of statistics is unusual; most of all, {departures[0][1]}"

@@ -1,18 +1,18 @@
-"""A streaming change of rate, with a low-pass filter. SciPy has one, but is too heavy for the light install."""
+"""Changes a stream's rate through a low-pass filter. SciPy can do that, but is too heavy for the light install."""
 
 import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats
 
-LOBES = 6  # of the windowed sinc, on each side
+LOBES = 6  # The windowed sinc has this many on each side.
 PHASES = 128
 
 
 class Resampler:
-    """Output sample j lies at input position j * step, however the input is chunked."""
+    """A polyphase filter whose output sample j lies at input position j * step, however the input is chunked."""
 
     def __init__(self, step: float) -> None:
         self._step = step
@@ -26,9 +26,10 @@ class Resampler:
         self._dropped = self._made = 0
 
     def push(self, samples: Floats) -> Floats:
+        """Return the output samples that `samples` complete."""
         lead_in = self._held if len(self._held) else np.repeat(samples[:1], self._reach)
         self._held = np.concatenate([lead_in, samples])
-        complete = self._dropped + len(self._held) - 2 * self._reach  # input positions with all their neighbours
+        complete = self._dropped + len(self._held) - 2 * self._reach  # Positions before this have all their neighbours.
         positions = np.arange(self._made, math.ceil(complete / self._step) + 1) * self._step
         whole, fraction = np.divmod(positions[positions < complete], 1)
         if not len(whole):

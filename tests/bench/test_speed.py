@@ -10,7 +10,7 @@ from tests.support import small_run
 
 def test_the_scipy_peer_computes_our_features():
     fitted, split = small_run("rf")
-    assert scipy_features(5000)(split.test.samples()) == pytest.approx(fitted.embed(split.test), rel=2e-3, abs=1e-3)
+    assert scipy_features(5000)(split.test.samples()) == pytest.approx(split.test.map(fitted.embed), rel=2e-3, abs=1e-3)
 
 
 def test_every_peer_races_with_the_same_weights(tmp_path):
@@ -22,6 +22,6 @@ def test_every_peer_races_with_the_same_weights(tmp_path):
         accuracies = [entry.accuracy for entry in entries if entry.model == model]
         assert len(accuracies) >= 2 + peers and np.ptp(accuracies) < 0.08
     results = json.loads((tmp_path / "speed-cpu.json").read_text())
-    _, ours, *peers = (entry.us_a_window[64] for entry in entries if entry.model == "svm")
+    _, ours, *peers = (entry.us_per_window[64] for entry in entries if entry.model == "svm")
     assert results["speed_ups"]["int8"]["svm"]["64"] == pytest.approx(min(peers) / ours)
     assert (tmp_path / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")

@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from firmware_bridge.errors import UserError
 from runtime import load
 from runtime.atomic import write_atomic
 from tests.support import dataset, noise, own_recordings, refusal, run, small_run
-from train.data.dataset import make_windows
+from train.data.windows import make_windows
+from train.evaluation import Evaluation
 
 
 def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder):
@@ -48,7 +48,7 @@ def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder
     [
         (["--model", "resnet"], "no model 'resnet'"),
         (["--target", "tpu"], "no target 'tpu'"),
-        (["--fp16"], "only pays on a GPU"),
+        (["--fp16"], "the target cpu has no float16; add --target cuda or tensorrt"),
         (["--data", "nowhere"], "there is no"),
         (["--window", "soon"], "--window"),
     ],
@@ -59,7 +59,7 @@ def test_mistakes_get_one_line(folder, options, message):
 
 
 def test_nothing_is_written_when_accuracy_is_lost(folder, monkeypatch):
-    monkeypatch.setattr("export.to_onnx.trees.round_leaves", lambda trees: replace(trees, scores=trees.scores[:, ::-1]))
+    monkeypatch.setattr("export.to_onnx.heads.round_leaves", lambda trees: trees._replace(scores=trees.scores[:, ::-1]))
     with pytest.raises(UserError, match=r"nothing was written.*past the budget of 1"):
         pipeline.export_model(*small_run("rf", 300), ExportOptions(precision="int8"))
     assert not list(folder.iterdir())
@@ -71,8 +71,11 @@ def test_overlapping_windows_that_err_together_count_as_one():
     right = np.eye(2)[windows.labels]
     together, scattered = right.copy(), right.copy()
     together[:100], scattered[::49] = [1, 0], [1, 0]
-    assert verify.compare(windows, right, together).noise > verify.compare(windows, right, together).loss > 2
-    assert verify.compare(windows, right, scattered).noise < 0.5
+    right, together, scattered = (
+        Evaluation(windows, each, np.zeros(len(windows), bool)) for each in (right, together, scattered)
+    )
+    assert verify.compare(right, together).noise > verify.compare(right, together).loss > 2
+    assert verify.compare(right, scattered).noise < 0.5
 
 
 def test_a_search_writes_the_best_file_that_fits_or_nothing(folder, capsys):

@@ -14,12 +14,14 @@ from export.to_onnx.build import build
 from runtime import load
 from tests.support import POWERRT, events, run
 from train.data.sources import Source, load_source
-from train.models.fit import PAPER_MODELS, fit, prepare
+from train.evaluation import evaluate
+from train.models import PAPER_MODELS
+from train.models.fit import fit, prepare
 
 
 @pytest.fixture(scope="module")
 def split(real_data):
-    return prepare("rf", load_source(Source(str(real_data("pmd")))), 7500)
+    return prepare(load_source(Source(str(real_data("pmd")))), 7500)
 
 
 def test_files_are_held_out_whole(split):
@@ -31,21 +33,21 @@ def test_files_are_held_out_whole(split):
 
 @pytest.mark.parametrize("model", PAPER_MODELS)
 def test_exports_keep_the_fitted_models_accuracy(split, model):
-    fitted = fit(model, split.train, split.validation, seed=42, epochs=1 if "transformer" in model else 3)
+    fitted = fit(model, split, seed=42, epochs=1 if "transformer" in model else 3)
     windows = split.test.overlapping(4000)
-    expected, samples = fitted.predict(windows), windows.samples()
+    expected, samples = evaluate(fitted, windows), windows.samples()
     assert len(windows) == 4000
     for precision in ("float32", "int8"):
         predict = build(fitted, split, precision=precision).model.predict
         for batch in (1, 5, 64):
             answers = np.concatenate([predict(samples[row : row + batch]) for row in range(0, 4000, batch)])
-            check = verify.compare(windows, expected, answers)
+            check = verify.compare(expected, expected._replace(probabilities=answers))
             if precision == "int8":
                 assert check.loss <= 1 + check.noise * (model == "cnn_rf")  # whose forest is grown anew, by chance
             elif model in ("rf", "cnn_rf"):
                 assert check.agreement >= 99.9
             else:
-                assert np.abs(answers - expected).max() <= 1e-4
+                assert np.abs(answers - expected.probabilities).max() <= 1e-4
 
 
 def test_held_out_files_stream_to_the_same_probabilities_however_they_are_chunked(real_data, split, folder):

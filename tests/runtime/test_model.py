@@ -13,11 +13,11 @@ import pytest
 from export.to_onnx.build import with_card
 from firmware_bridge.errors import UserError
 from runtime import load
-from runtime.engines import check_target, cuda
+from runtime.engines import cuda
 from runtime.model import DEMO, load_newest
 from runtime.profiling.timing import Timer
 from tests.support import PREDICT_EACH, ROOT, needs, saved, small_export, small_run
-from train.models.fit import MODELS, PAPER_MODELS
+from train.models import MODELS, PAPER_MODELS
 
 no_gpu = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")  # noqa: PTH110
 
@@ -80,7 +80,9 @@ def test_the_newest_model_that_can_run_here_is_taken_and_no_gpu_is_faked(folder)
         with pytest.raises(UserError, match="no NVIDIA driver"):
             load("models/gpu.onnx", target)
     with pytest.raises(UserError, match="no target 'npu'"):
-        check_target("npu")
+        load("models/new.onnx", "npu")
+    with pytest.raises(UserError, match="no engine 'npu'"):
+        load("models/new.onnx", engine="npu")
 
 
 @pytest.mark.skipif(cuda.PROVIDER in ort.get_available_providers(), reason="onnxruntime-gpu is installed")
@@ -93,7 +95,9 @@ def test_the_cpu_only_package_and_the_clash_are_told_apart(tmp_path, monkeypatch
         cuda.check_packages()
 
 
-@pytest.mark.parametrize("package", ["runtime.cli", "train.onnx_builder", "export.to_onnx.layers", "bench.peers"])
+@pytest.mark.parametrize(
+    "package", ["runtime.engines.onnxruntime_cpu", "train.onnx_builder", "export.to_onnx.layers.base", "bench.peers"]
+)
 def test_telemetry_is_off_before_onnx_runtime_is_imported(package):
     check = (
         "event == 'import' and args[0] == 'onnxruntime' and os._exit(os.environ.get('ORT_DISABLE_TELEMETRY') != '1')"

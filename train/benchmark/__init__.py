@@ -1,1 +1,1 @@
-"""The paper's evaluation: a grid of cells, their scores, and a report."""
+"""The paper's evaluation: a grid of experiments, and a report on their results."""

@@ -1,7 +1,8 @@
-"""One cell of the grid: fit one model on one split, and score it."""
+"""One experiment of the grid: fit one model on one split, and score it."""
 
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,30 +10,35 @@ from joblib import parallel_config
 from msgspec import Struct, field
 from threadpoolctl import threadpool_limits
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from runtime.profiling.hardware import describe_machine
 from runtime.profiling.timing import measure
 from train.benchmark import protocols
-from train.benchmark.reference_models import REFERENCE_MODELS
-from train.data.dataset import Dataset
+from train.benchmark.reference_models import Reference, spec_of
+from train.data import Dataset, Split
 from train.data.leakage import check_leakage, seen_in
-from train.data.splits import Split
-from train.evaluation import metrics
-from train.evaluation.alarm_metrics import alarm_figures
-from train.evaluation.thresholds import appraise
+from train.evaluation import Scorer, evaluate
+from train.evaluation.alarm_metrics import alarm_metrics
+from train.evaluation.describe import with_held_out_results
+from train.evaluation.metrics import ClassScores, by_class, confusion, overall, with_drift
+from train.models import PAPER_MODELS
 from train.models.fit import check_enough, fit, for_model
+from train.models.fitted import Features
 from train.models.networks.training import BATCH
+from train.models.svm import Svm
 
 PER_CLASS = ("precision", "recall", "f1", "support")
-ONE_AT_A_TIME = threading.Lock()  # torch has one random state a process, and a Dask worker has threads
+ONE_AT_A_TIME = threading.Lock()  # PyTorch has one random state per process, and a Dask worker has threads.
 
 
 class Experiment(Struct, frozen=True):
+    """The settings of one fit. `fold` is None for the run that is scored on the test part."""
+
     regime: str
     device: str | None
     model: str
     seed: int
-    fold: int | None  # None for the run that is scored on the test part
+    fold: int | None
     folds: int
     window: int
     epochs: int
@@ -41,92 +47,81 @@ class Experiment(Struct, frozen=True):
 
 
 class Result(Struct):
+    """The scores of one experiment, or the reason why it was skipped."""
+
     experiment: Experiment = field(name="cell")
-    figures: dict[str, float] = {}
-    classes: dict[str, metrics.ClassScores] = {}
+    metrics: dict[str, float] = field(default_factory=dict, name="figures")
+    classes: dict[str, ClassScores] = {}
     confusion: list[list[int]] = []
-    curve: list[list[float]] = []  # training loss and validation accuracy, by epoch
+    curve: list[list[float]] = []  # Each epoch's training loss and validation accuracy.
     machine: str = ""
-    skipped: str | None = None  # why this split cannot be fitted or scored
-
-
-def parts_of(data: Dataset, experiment: Experiment) -> Split:
-    if experiment.as_published and experiment.regime != "family":
-        parts = protocols.arrange_as_published(
-            data, experiment.regime, experiment.device, experiment.window, experiment.model in ("rf", "svm")
-        )
-        parts = (
-            parts if experiment.fold is None else protocols.fold_as_published(parts, experiment.fold, experiment.folds)
-        )
-    else:
-        parts = protocols.arrange(data, experiment.regime, experiment.device, experiment.window)
-        parts = parts if experiment.fold is None else protocols.fold_of(parts, experiment.fold, experiment.folds)
-        check_leakage(*parts)
-    return Split(*(part.subsample(experiment.max_windows or len(part)) for part in parts))
+    skipped: str | None = None
 
 
 def run_experiment(data: Dataset, experiment: Experiment) -> Result:
-    """On one thread, so that neither the machine's size nor the number of jobs changes a figure."""
-    kind = "baseline" if experiment.model == "isolation_forest" else experiment.model
-    parts = for_model(kind, parts_of(data, experiment))
+    """Run on one thread, so that neither the machine's size nor the number of jobs changes a result."""
+    normal_only = spec_of(experiment.model).normal_only
+    parts = for_model(_split(data, experiment), normal_only)
     try:
-        check_enough(kind, parts)
+        check_enough(parts, normal_only)
     except UserError as error:
         return Result(experiment, skipped=str(error))
-    if not len(parts.test):
-        return Result(
-            experiment,
-            skipped=f"{parts.test.data.name} has no whole window of {experiment.window} samples left to test on",
-        )
+    if not parts.test:
+        return Result(experiment, skipped=f"{parts.test.data.name} has no whole window left to test on")
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
         return _score(parts, experiment)
 
 
-def _score(parts: Split, experiment: Experiment) -> Result:
-    train, validation, test = parts
-    began, fitted = time.perf_counter(), None
-    if experiment.model in REFERENCE_MODELS:
-        predict = REFERENCE_MODELS[experiment.model](parts, experiment.seed)
+def _split(data: Dataset, experiment: Experiment) -> Split:
+    where, fold = (data, experiment.regime, experiment.device, experiment.window), experiment.fold
+    if experiment.as_published and experiment.regime != "family":
+        spec = PAPER_MODELS.get(experiment.model)
+        parts = protocols.arrange_as_published(*where, classical=bool(spec and isinstance(spec.encoder, Features)))
+        parts = parts if fold is None else protocols.fold_as_published(parts, fold, experiment.folds)
     else:
-        fitted = fit(
-            experiment.model,
-            train,
-            validation,
-            experiment.seed,
-            experiment.epochs,
-            scale_svm=not experiment.as_published,
-        )
-        predict = fitted.predictor()
-    figures = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
-    answers = test.map(predict)
-    figures |= metrics.overall(test, answers)
-    if experiment.fold is not None:
-        return Result(experiment, figures)
+        parts = protocols.arrange(*where)
+        parts = parts if fold is None else protocols.fold_of(parts, fold, experiment.folds)
+        check_leakage(*parts)
+    return Split(*(part.subsample(experiment.max_windows or len(part)) for part in parts))
 
-    figures["validation_accuracy"] = metrics.overall(validation, validation.map(predict))["accuracy"]
+
+def _fit(parts: Split, experiment: Experiment) -> tuple[Scorer, list[list[float]]]:
+    """Return the fitted predictor, and its training curve if it has one."""
+    spec = spec_of(experiment.model)
+    if isinstance(spec, Reference):
+        return Scorer(spec.fit(parts, experiment.seed)), []
+    if experiment.as_published and isinstance(spec.head, Svm):
+        spec = spec._replace(head=replace(spec.head, standardise=False))
+    model = fit(experiment.model, parts, experiment.seed, experiment.epochs, spec)
+    return Scorer(model.predict, model.card), np.array(model.encoder.weights.get("curve", [])).tolist()
+
+
+def _score(parts: Split, experiment: Experiment) -> Result:
+    (train, validation, test), began = parts, time.perf_counter()
+    model, curve = _fit(parts, experiment)
+    found = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
+    found |= overall(result := evaluate(model, test))
+    if experiment.fold is not None:
+        return Result(experiment, found)
+
+    found["validation_accuracy"] = evaluate(model, validation).accuracy
     own = np.array([test.data.devices[index] == (experiment.device,) for index in test.recordings])
     if experiment.regime == "lodo" and own.any():
-        figures["own_accuracy"] = metrics.overall(test[own], answers[own])["accuracy"]
+        found["own_accuracy"] = float(result.correct[own].mean())
     if experiment.as_published:
-        figures["also_trained_on"] = float(np.sum(seen_in(train, test) >= 0))
-    elif fitted and experiment.regime != "lodo" and not experiment.max_windows:
-        figures |= alarm_figures(appraise(fitted.card, predict, parts), predict, test)
+        found["also_trained_on"] = float(np.sum(seen_in(train, test) >= 0))
+    elif model.card and experiment.regime != "lodo" and not experiment.max_windows:
+        found |= alarm_metrics(with_held_out_results(model, parts), model.predict, test)
     if test.data.converter_step:
-        figures |= metrics.with_drift(test, predict, test.data.converter_step)
+        found |= with_drift(model, test, test.data.converter_step)
     examples = test.subsample(4 * BATCH).samples()
-    batched = measure(predict, examples, BATCH, 0.2)
-    figures |= {"seconds_a_batch": batched.p50_us / 1e6, "windows_per_s": batched.windows_per_s}
-    figures["latency_us"] = measure(predict, examples, 1, 0.1).p50_us
-    classes = metrics.by_class(test, answers)
-    figures |= {
-        f"{figure} of {name}": float(getattr(each, figure)) for name, each in classes.items() for figure in PER_CLASS
-    }
-    curve = fitted.weights["curve"].tolist() if fitted and "curve" in fitted.weights else []
-    return Result(experiment, figures, classes, metrics.confusion(test, answers), curve, _machine())
-
-
-def _machine() -> str:
+    batched = measure(model.predict, examples, BATCH, 0.2)
+    found |= {"seconds_a_batch": batched.p50_us / 1e6, "windows_per_s": batched.windows_per_s}
+    found["latency_us"] = measure(model.predict, examples, 1, 0.1).p50_us
+    classes = by_class(result)
+    found |= {f"{key} of {name}": float(getattr(each, key)) for name, each in classes.items() for key in PER_CLASS}
     gpu = f"; networks trained on {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return f"{describe_machine()}, PyTorch {torch.__version__}{gpu}"
+    machine = f"{describe_machine()}, PyTorch {torch.__version__}{gpu}"
+    return Result(experiment, found, classes, confusion(result), curve, machine)

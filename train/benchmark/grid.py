@@ -1,4 +1,4 @@
-"""Which cells to run, and running them: in parallel, and never the same one twice."""
+"""Plans the grid of experiments and runs it, never the same one twice."""
 
 import hashlib
 from contextlib import ExitStack, suppress
@@ -7,24 +7,27 @@ from pathlib import Path
 
 import joblib
 import msgspec
+import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from runtime.atomic import write_atomic
 from runtime.profiling.hardware import cores
 from train.benchmark.experiment import Experiment, Result, run_experiment
 from train.benchmark.protocols import REGIMES, regimes_of
-from train.benchmark.reference_models import REFERENCE_MODELS
-from train.data.dataset import Dataset, make_windows
-from train.models.fit import EPOCHS, MAX_WINDOWS, PAPER_MODELS, REVISION, chosen_models, prepare
+from train.benchmark.reference_models import REFERENCE_MODELS, spec_of
+from train.data import Dataset, make_windows
+from train.models import MODELS, REVISION, chosen_models
+from train.models.fit import EPOCHS, MAX_WINDOWS, prepare
+from train.models.networks import Network
 from train.progress import CONSOLE, log, track
 
-CELLS = Path("runs", "cells")
+RESULTS = Path("runs", "cells")
 SEEDS, FOLDS = (42, 43, 44), 5
 QUICK_SEEDS, QUICK_FOLDS, QUICK_EPOCHS, QUICK_WINDOWS = (42, 43), 2, 2, 300
 
-# For the estimate only: milliseconds of a core for each 7500-sample window, an epoch or a whole fit.
-EPOCH_MS = {"cnn": 0.25, "cnn_rf": 0.35, "lstm": 1.2, "cnn_lstm": 0.7, "transformer": 8.0, "cnn_transformer": 3.5}
+# These rough costs only order the jobs and estimate the time. Each is in ms of one core per 7500-sample window.
 FIT_MS = 4.0
+EPOCH_MS = (0.025, 0.007, 0.04, 0.0)  # Per unit of each of a network's sizes.
 
 
 def plan(
@@ -39,64 +42,51 @@ def plan(
     quick: bool = False,
     as_published: bool = False,
 ) -> list[Experiment]:
-    """Each seed is scored on the test part, and the first is cross-validated too."""
-    default_models = [*PAPER_MODELS, *["powerids_rf"] * (data.name == "PowerIDS")]
-    names = [
-        each
-        for name in models or default_models
-        for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))
-    ]
+    """List the experiments. Each seed is scored on the test part, and the first is cross-validated too."""
+    models = models or ["all", *data.reference_models]
+    names = [each for name in models for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))]
     if unknown := set(regimes or ()) - set(regimes_of(data)):
         cause = "needs more devices or families than" if min(unknown) in REGIMES else "is no regime for"
         raise UserError(f"{min(unknown)!r} {cause} {data.name}; choose from {', '.join(regimes_of(data))}")
-    for device in devices or ():
-        data.only(device)
+    for name in devices or ():
+        data.only(name)  # This refuses a wrong name before any work starts.
     if folds == 1:
         raise UserError("--folds 1 leaves nothing to train on; give 2 or more, or 0 for none")
     window = window or data.default_window
     if not as_published:
-        prepare("baseline" if {"baseline", "isolation_forest"} >= set(names) else "rf", data, window)
+        prepare(data, window, all(spec_of(name).normal_only for name in names))
     turns = devices or data.device_names[: 1 if quick else None]
     chosen_seeds = seeds or list(QUICK_SEEDS if quick else SEEDS)
     folds = (QUICK_FOLDS if quick else FOLDS) if folds is None else folds
     epochs = epochs or (QUICK_EPOCHS if quick else EPOCHS)
-    experiments = []
+    experiments, max_windows = [], QUICK_WINDOWS if quick else None
     for regime in regimes or regimes_of(data):
-        runs = [(seed, None, 0) for seed in chosen_seeds]
-        validations = [(chosen_seeds[0], fold, folds) for fold in range(folds * (regime != "family"))]
-        for turn, name, run in product(turns if regime in ("single", "lodo") else [None], names, [*runs, *validations]):
-            experiments.append(
-                Experiment(regime, turn, name, *run, window, epochs, QUICK_WINDOWS if quick else None, as_published)
-            )
+        runs: list[tuple[int, int | None, int]] = [(seed, None, 0) for seed in chosen_seeds]
+        if regime != "family":
+            runs += [(chosen_seeds[0], fold, folds) for fold in range(folds)]
+        for device, name, run in product(turns if regime in ("single", "lodo") else [None], names, runs):
+            experiments.append(Experiment(regime, device, name, *run, window, epochs, max_windows, as_published))
     return list(dict.fromkeys(experiments))
 
 
 def run_grid(
-    data: Dataset, experiments: list[Experiment], jobs: int | None = None, scheduler: str | None = None
+    data: Dataset, grid: list[Experiment], jobs: int | None = None, scheduler: str | None = None
 ) -> list[Result]:
-    results = {experiment: result for experiment in experiments if (result := _stored(data, experiment))}
-    seconds = _estimates(data, [experiment for experiment in experiments if experiment not in results])
+    """Return each experiment's result. Those that are not stored yet are run in parallel, the longest first."""
+    results = {each: result for each in grid if (result := _stored(data, each))}
+    seconds = _estimates(data, [each for each in grid if each not in results])
     with ExitStack() as stack:
-        jobs = jobs or cores()
-        if scheduler and seconds:
-            jobs = _join_cluster(stack, scheduler, data)
+        jobs = _join_cluster(stack, scheduler, data) if scheduler and seconds else jobs or cores()
         minutes = max(sum(seconds.values()) / jobs, max(seconds.values(), default=0)) / 60
-        log(
-            f"{len(experiments)} cells, {len(results)} done before. "
-            f"The rest may take {minutes:.1f} minutes, {jobs} at a time"
-        )
+        log(f"{len(grid)} experiments, {len(results)} done before; about {minutes:.1f} minutes with {jobs} jobs")
         parallel = joblib.Parallel(-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
-        longest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
-        for result in track(
-            parallel(joblib.delayed(run_experiment)(data, experiment) for experiment in longest_first),
-            "Cells",
-            len(seconds),
-        ):
+        calls = (joblib.delayed(run_experiment)(data, each) for each in sorted(seconds, key=lambda e: -seconds[e]))
+        for result in track(parallel(calls), "Experiments", len(seconds)):
             write_atomic(_path(data, result.experiment), msgspec.json.encode(result))
             results[result.experiment] = result
             if not CONSOLE.is_terminal:
-                log(f"{len(results)} of {len(experiments)} done")
-    return [results[experiment] for experiment in experiments]
+                log(f"{len(results)} of {len(grid)} done")
+    return [results[each] for each in grid]
 
 
 def _join_cluster(stack: ExitStack, scheduler: str, data: Dataset) -> int:
@@ -106,31 +96,26 @@ def _join_cluster(stack: ExitStack, scheduler: str, data: Dataset) -> int:
         client = stack.enter_context(Client(scheduler, timeout=10))
         client.wait_for_workers(1, timeout=30)
     except (OSError, ValueError) as error:
-        raise UserError(
-            f"no Dask scheduler with a worker at {scheduler} ({error}); start `dask scheduler` and `dask worker`"
-        ) from None
+        raise UserError(f"no Dask scheduler with a worker at {scheduler} ({error}); start one of each") from None
     stack.enter_context(joblib.parallel_config("dask", scatter=[data]))
     return len(client.nthreads())
 
 
-def _estimates(data: Dataset, experiments: list[Experiment]) -> dict[Experiment, float]:
-    counts = {
-        window: len(make_windows(data, data.spans(), window))
-        for window in {experiment.window for experiment in experiments}
-    }
+def _estimates(data: Dataset, grid: list[Experiment]) -> dict[Experiment, float]:
+    counts = {window: len(make_windows(data, data.spans(), window)) for window in {each.window for each in grid}}
     seconds = {}
-    for experiment in experiments:
-        windows = 0.7 * counts[experiment.window] / (len(data.device_names) if experiment.regime == "single" else 1)
-        each_ms = EPOCH_MS[experiment.model] * experiment.epochs if experiment.model in EPOCH_MS else FIT_MS
-        seconds[experiment] = (
-            1.5
-            + min(windows, experiment.max_windows or MAX_WINDOWS) * each_ms / 1e3 * (experiment.window / 7500) ** 0.5
-        )
+    for each in grid:
+        windows = 0.7 * counts[each.window] / (len(data.device_names) if each.regime == "single" else 1)
+        encoder = MODELS[each.model].encoder if each.model in MODELS else None
+        window_ms = each.epochs * np.dot(encoder.sizes, EPOCH_MS) if isinstance(encoder, Network) else FIT_MS
+        window_seconds = window_ms / 1e3 * (each.window / 7500) ** 0.5
+        seconds[each] = 1.5 + min(windows, each.max_windows or MAX_WINDOWS) * window_seconds
     return seconds
 
 
 def _path(data: Dataset, experiment: Experiment) -> Path:
-    return CELLS / f"{hashlib.sha256(msgspec.json.encode([REVISION, data.digest, experiment])).hexdigest()[:24]}.json"
+    key = hashlib.sha256(msgspec.json.encode([REVISION, data.digest, experiment])).hexdigest()
+    return RESULTS / f"{key[:24]}.json"
 
 
 def _stored(data: Dataset, experiment: Experiment) -> Result | None:

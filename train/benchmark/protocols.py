@@ -1,12 +1,12 @@
-"""What is trained on and what is tested, in each regime."""
+"""Decides what is trained on and what is tested, in each regime."""
 
 from dataclasses import replace
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
-from train.data.dataset import Dataset, Span, Windows, make_windows
-from train.data.splits import Split, partition, split, split_spans
+from train.data import Dataset, Span, Split, Windows, make_windows
+from train.data.splits import partition, split, split_spans
 
 REGIMES = {
     "single": "Single device",
@@ -17,20 +17,20 @@ REGIMES = {
 
 
 def regimes_of(data: Dataset) -> list[str]:
-    several, has_family = len(data.device_names) > 1, () in data.devices
-    return ["single", *["cross", "lodo"] * several, *["family"] * has_family]
+    """Return the regimes that `data` has the devices and families for."""
+    several = len(data.device_names) > 1
+    possible = {"single": True, "cross": several, "lodo": several, "family": () in data.devices}
+    return [regime for regime in REGIMES if possible[regime]]
 
 
 def arrange(data: Dataset, regime: str, device: str | None, window: int) -> Split:
-    """A recording that several devices share is split once, so each of its windows is on one side only."""
+    """Split `data` for a regime. A recording that several devices share is split once, so none of its windows leaks."""
     if regime == "single":
         return split(data.only(device or ""), window)
     parts = split(data, window)
     if regime == "family":
-        unseen = [
-            Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings) if not data.devices[index]
-        ]
-        normal = [span for span in parts.test.spans if data.runs(span)[0][0] not in data.hostile]
+        unseen = [Span(i, 0, len(each.samples)) for i, each in enumerate(data.recordings) if not data.devices[i]]
+        normal = [span for span in parts.test.spans if data.segments(span)[0][0] not in data.hostile]
         return parts._replace(test=make_windows(data, normal + unseen, window))
     if regime == "lodo":
         own = [span for span in data.spans() if data.devices[span.recording] == (device,)]
@@ -42,25 +42,20 @@ def arrange(data: Dataset, regime: str, device: str | None, window: int) -> Spli
 
 
 def fold_of(parts: Split, fold: int, folds: int) -> Split:
-    """One turn of cross-validation inside the training part. The test part is not touched."""
+    """Return one fold of cross-validation inside the training part. The test part is not touched."""
     data, window = parts.train.data, parts.train.length
     by_time = replace(data, split="by time") if data.split == "last fifth" else data
-    dealt = partition(by_time, parts.train.spans, [1 / folds] * folds, window)
-    held_out = dealt.pop(fold)
-    return Split(
-        make_windows(data, [span for part in dealt for span in part], window),
-        parts.validation,
-        make_windows(data, held_out, window),
-    )
+    shares = partition(by_time, parts.train.spans, [1 / folds] * folds, window)
+    held_out = make_windows(data, shares.pop(fold), window)
+    return Split(make_windows(data, [span for share in shares for span in share], window), parts.validation, held_out)
 
 
 def arrange_as_published(data: Dataset, regime: str, device: str | None, window: int, classical: bool) -> Split:
-    """Each device's whole set, shared windows repeated, shuffled and split by window."""
+    """Split as the paper seems to: each device's whole set, with shared windows repeated, shuffled by window."""
 
     def sets_of(names: list[str]) -> Windows:
-        return make_windows(
-            data, [span for name in names for span in data.spans() if name in data.devices[span.recording]], window
-        )
+        spans = [span for name in names for span in data.spans() if name in data.devices[span.recording]]
+        return make_windows(data, spans, window)
 
     others = [name for name in data.device_names if name != device]
     pool = sets_of([device or ""] if regime == "single" else others)
@@ -71,6 +66,7 @@ def arrange_as_published(data: Dataset, regime: str, device: str | None, window:
 
 
 def fold_as_published(parts: Split, fold: int, folds: int) -> Split:
+    """Return one fold of the training windows, shuffled and stratified as the paper seems to."""
     turns = StratifiedKFold(folds, shuffle=True, random_state=0).split(parts.train.starts, parts.train.labels)
     kept, held_out = list(turns)[fold]
     return Split(_one_span_each(parts.train[kept]), parts.validation, _one_span_each(parts.train[held_out]))
@@ -82,6 +78,6 @@ def _shuffled(windows: Windows, share: float) -> tuple[Windows, Windows]:
 
 
 def _one_span_each(windows: Windows) -> Windows:
-    """Each window as a span of its own, so that cutting them again cannot reach any others."""
+    """Give each window a span of its own, so that cutting the spans again cannot reach any other window."""
     places = zip(windows.recordings.tolist(), windows.starts.tolist(), strict=True)
     return replace(windows, spans=tuple(Span(index, start, start + windows.length) for index, start in places))

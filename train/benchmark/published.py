@@ -1,6 +1,6 @@
-"""What the paper (Sensors 2025, 25(24), 7553) reports on CHASE'19, to stand beside our figures."""
+"""The results that the paper (Sensors 2025, 25(24), 7553) reports on CHASE'19, to show beside ours."""
 
-from train.models.fit import PAPER_MODELS
+from train.models import PAPER_MODELS
 
 
 def _by_model(*values: float) -> dict[str, float]:

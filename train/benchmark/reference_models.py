@@ -1,35 +1,33 @@
 """Other people's detectors, which the benchmark can score beside ours. They are not exported."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
-from firmware_bridge.recording import Floats
-from runtime.profiling.timing import Predict
-from train.data.dataset import Windows, make_windows
-from train.data.splits import Split, merge_adjacent
+from firmware_bridge import Floats
+from runtime import Predict
+from train.data import Split, Windows, make_windows
+from train.data.splits import merge_adjacent
 from train.features.paper import NAMES, paper_features
+from train.models import MODELS, ModelSpec
 from train.onnx_builder import graph_function
 
 
 def powerids_rf(parts: Split, seed: int) -> Predict:
-    """The PowerIDS authors' forest. It holds nothing back for validation, and reads only the labelled samples."""
-    data, length = parts.train.data, parts.train.tail
-    train, features = (
-        make_windows(data, merge_adjacent([*parts.train.spans, *parts.validation.spans]), length),
-        _features(parts.train, length, 5),
-    )
-    forest = RandomForestClassifier(100, class_weight="balanced", random_state=seed).fit(
-        train.map(features), train.labels
-    )
+    """Fit the PowerIDS authors' forest. It holds nothing back for validation, and reads only the labelled samples."""
+    length, spans = parts.train.tail, merge_adjacent([*parts.train.spans, *parts.validation.spans])
+    train, features = make_windows(parts.train.data, spans, length), _features(parts.train, length, 5)
+    forest = RandomForestClassifier(100, class_weight="balanced", random_state=seed)
+    forest.fit(train.map(features), train.labels)
     return lambda windows: forest.predict_proba(features(windows))
 
 
 def isolation_forest(parts: Split, seed: int) -> Predict:
-    """On the paper's features of the normal windows."""
+    """Fit an isolation forest on the paper's features of the normal windows."""
     features = _features(parts.train, parts.train.length, len(NAMES))
-    forest = IsolationForest(random_state=seed).fit(parts.train[~parts.train.hostile].map(features))
+    forest = IsolationForest(random_state=seed).fit(parts.train.normal.map(features))
 
     def predict(windows: Floats) -> Floats:
         anomaly = -forest.score_samples(features(windows))
@@ -44,7 +42,16 @@ def _features(windows: Windows, length: int, count: int) -> Predict:
     return lambda samples: function(np.ascontiguousarray(samples[:, -length:]))
 
 
-REFERENCE_MODELS: dict[str, Callable[[Split, int], Predict]] = {
-    "powerids_rf": powerids_rf,
-    "isolation_forest": isolation_forest,
-}
+class Reference(NamedTuple):
+    """A function that fits a detector on a split with a seed, and whether it learns from normal windows alone."""
+
+    fit: Callable[[Split, int], Predict]
+    normal_only: bool = False
+
+
+REFERENCE_MODELS = {"powerids_rf": Reference(powerids_rf), "isolation_forest": Reference(isolation_forest, True)}
+
+
+def spec_of(name: str) -> ModelSpec | Reference:
+    """Return one of our models or a reference model by name."""
+    return REFERENCE_MODELS.get(name) or MODELS[name]

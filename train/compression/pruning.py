@@ -1,77 +1,70 @@
-"""Structured pruning of a network's weights: whole filters, hidden units, heads and channels go."""
+"""Structured pruning, which removes whole filters, hidden units, attention heads and channels from a network."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from train.models.networks.shapes import HEAD_WIDTH
+from train.models.fitted import Weights
+from train.models.networks import Network
+from train.models.networks.shapes import HEAD_WIDTH, Sizes
 
-Weights = dict[str, NDArray]
-
-
-def prune(weights: Mapping[str, NDArray], share: float) -> Weights:
-    """About `share` of each kind of unit stays: those with the largest weights."""
-    pruned = dict(weights)
-    if "conv.weight" in pruned:
-        _prune_filters(pruned, share)
-    if "lstm.weight_hh_l0" in pruned:
-        _prune_hidden(pruned, share)
-    if "position" in pruned:
-        _prune_encoder(pruned, share)
-    return pruned
+FILTER_KEYS = ("conv.weight", "conv.bias", "norm.weight", "norm.bias", "norm.running_mean", "norm.running_var")
 
 
-def describe_sizes(weights: Mapping[str, NDArray]) -> str:
-    names = {"filters": ("conv.bias", 1), "hidden units": ("lstm.bias_hh_l0", 4), "heads": ("project.bias", HEAD_WIDTH)}
-    names["feed-forward units"] = ("encoder.layers.0.linear1.bias", 1)
-    return ", ".join(f"{len(weights[key]) // each} {unit}" for unit, (key, each) in names.items() if key in weights)
-
-
-def _prune_filters(weights: Weights, share: float) -> None:
-    filters = len(weights["conv.bias"])
-    kept = _strongest(np.abs(weights["norm.weight"]), 2 ** math.ceil(math.log2(max(filters * share, 1))))  # fills lanes
-    _take(
-        weights,
-        kept,
-        0,
-        "conv.weight",
-        "conv.bias",
-        "norm.weight",
-        "norm.bias",
-        "norm.running_mean",
-        "norm.running_var",
+def prune(network: Network, share: float) -> Network:
+    """Keep about `share` of each kind of unit: those with the largest weights."""
+    old, weights = network.sizes, dict(network.weights)
+    sizes = Sizes(
+        filters=old.filters and min(2 ** math.ceil(math.log2(max(old.filters * share, 1))), old.filters),
+        hidden=round(old.hidden * share),
+        width=old.width and max(round(old.width * share / HEAD_WIDTH), 1) * HEAD_WIDTH,
+        feedforward=round(old.feedforward * share),
     )
-    reader = next(name for name in ("lstm.weight_ih_l0", "project.weight", "classify.weight") if name in weights)
+    if sizes.filters:  # Their number is a power of two, which fills the vector lanes.
+        _prune_filters(weights, sizes)
+    if sizes.hidden:
+        _prune_hidden(weights, sizes)
+    if sizes.width:
+        _prune_transformer(weights, sizes)
+    return Network(sizes, weights=weights)
+
+
+def describe_sizes(sizes: Sizes) -> str:
+    """Describe the stages that a network has, as in "8 filters, 64 hidden units"."""
+    counts = sizes.filters, sizes.hidden, sizes.width // HEAD_WIDTH, sizes.feedforward
+    names = "filters", "hidden units", "heads", "feed-forward units"
+    return ", ".join(f"{count} {name}" for count, name in zip(counts, names, strict=True) if count)
+
+
+def _prune_filters(weights: Weights, sizes: Sizes) -> None:
+    filters, kept = len(weights["conv.bias"]), _strongest(np.abs(weights["norm.weight"]), sizes.filters)
+    _take(weights, kept, 0, *FILTER_KEYS)
+    reader = "lstm.weight_ih_l0" if sizes.hidden else "project.weight" if sizes.width else "classify.weight"
     _take(weights, _in_each(kept, filters, weights[reader].shape[1] // filters), 1, reader)
 
 
-def _prune_hidden(weights: Weights, share: float) -> None:
+def _prune_hidden(weights: Weights, sizes: Sizes) -> None:
     hidden = weights["lstm.weight_hh_l0"].shape[1]
     strength = _norms(weights["lstm.weight_hh_l0"], 0) * _norms(weights["classify.weight"], 0)
-    kept = _strongest(strength, round(hidden * share))
+    kept = _strongest(strength, sizes.hidden)
     _take(weights, _in_each(kept, hidden, 4), 0, *(name for name in weights if name.startswith("lstm.")))
     _take(weights, kept, 1, "lstm.weight_hh_l0", "classify.weight")
 
 
-def _prune_encoder(weights: Weights, share: float) -> None:
+def _prune_transformer(weights: Weights, sizes: Sizes) -> None:
     """PyTorch ties the width to the heads, so each head that goes takes as many channels with it."""
-    width = len(weights["project.bias"])
-    heads = max(round(width * share / HEAD_WIDTH), 1)
-    channels = _strongest(
-        _norms(weights["classify.weight"], 0) * _norms(weights["project.weight"], 1), heads * HEAD_WIDTH
-    )
+    width, heads = len(weights["project.bias"]), sizes.width // HEAD_WIDTH
+    channels = _strongest(_norms(weights["classify.weight"], 0) * _norms(weights["project.weight"], 1), sizes.width)
     _take(weights, channels, 0, "project.weight", "project.bias")
     _take(weights, channels, 1, "position", "classify.weight")
     for layer in ("encoder.layers.0.", "encoder.layers.1."):
-        attend, mix, widen, narrow = (
-            layer + name for name in ("self_attn.in_proj_", "self_attn.out_proj.", "linear1.", "linear2.")
-        )
+        attend, mix = layer + "self_attn.in_proj_", layer + "self_attn.out_proj."
+        widen, narrow = layer + "linear1.", layer + "linear2."
         by_head = _norms(weights[mix + "weight"], 0).reshape(-1, HEAD_WIDTH).sum(axis=1)
         inner = (_strongest(by_head, heads)[:, None] * HEAD_WIDTH + np.arange(HEAD_WIDTH)).ravel()
         strength = _norms(weights[widen + "weight"], 1) * _norms(weights[narrow + "weight"], 0)
-        units = _strongest(strength, round(len(strength) * share))
+        units = _strongest(strength, sizes.feedforward)
         for name, rows, columns in (
             (attend, _in_each(inner, width, 3), channels),
             (mix, channels, inner),

@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.errors import UserError
-from train.data.dataset import Windows
+from firmware_bridge import UserError
+from train.data import Windows
 
 # A slow plug gives equal windows by chance, flat ones above all. Only this much detail proves a copy.
 DISTINCT_VALUES, CHANGES = 20, 200
 
 
 def check_leakage(*parts: Windows) -> None:
+    """Raise `UserError` if any two of `parts` share a window."""
     for index, later in enumerate(parts):
         for earlier in parts[:index]:
             sources = seen_in(earlier, later)
@@ -24,7 +25,7 @@ def check_leakage(*parts: Windows) -> None:
 
 
 def seen_in(trained: Windows, held_out: Windows) -> NDArray[np.int64]:
-    """For each held-out window, the recording in which `trained` has its samples, or -1."""
+    """Return, for each held-out window, the recording in which `trained` has its samples, or -1."""
     known = dict(zip(_hashes(trained), trained.recordings.tolist(), strict=True))
     sources = np.array([known.get(digest, -1) for digest in _hashes(held_out)], np.int64)
     for row in np.flatnonzero(sources >= 0):
@@ -42,5 +43,5 @@ def _hashes(windows: Windows) -> list[int]:
 
 
 def _places(windows: Windows) -> NDArray[np.int64]:
-    """Starts on one axis, with the recordings far apart."""
+    """Put all starts on one axis, with the recordings far apart."""
     return (windows.recordings << 40) + windows.starts

@@ -1,4 +1,4 @@
-"""Training, validation and test windows that share no sample."""
+"""Splits a data set into training, validation and test windows that share no sample."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,67 +7,66 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from train.data.dataset import Dataset, Span, Windows, make_windows
+from firmware_bridge import UserError
+from train.data.dataset import Dataset, Span
+from train.data.windows import Windows, make_windows
 
 SHARES = (0.7, 0.15, 0.15)
-ENOUGH_RECORDINGS = 5  # a class with fewer, or with a third of its time in one, is split by time
+ENOUGH_RECORDINGS = 5  # A class with fewer, or with a third of its time in one, is split by time.
 WINDOWS_PER_BLOCK, MAX_BLOCKS = 40, 20
 MIN_WINDOW, MAX_WINDOW = 16, 65_536
 
 
 class Split(NamedTuple):
+    """The three parts. Only the first two may influence a model."""
+
     train: Windows
     validation: Windows
     test: Windows
 
 
 def split(data: Dataset, length: int) -> Split:
-    """The same for every seed and model, so that no run ever trains on another's test data."""
+    """Split `data` alike for every seed and model, so that no run trains on another's test data."""
     if not MIN_WINDOW <= length <= MAX_WINDOW:
         raise UserError(f"a window of {length} samples is out of range; use {MIN_WINDOW} to {MAX_WINDOW}")
     return Split(*(make_windows(data, spans, length) for spans in split_spans(data, data.spans(), length)))
 
 
 def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[Span]]:
+    """Return the training, validation and test spans, by the data set's own protocol if it has one."""
     if data.split != "last fifth":
         return partition(data, spans, SHARES, length)
     # Labelled tails start where the set's authors cut. History reaches back, so the part before stops short of it.
     history = length - min(data.tail or length, length)
     parts: list[list[Span]] = [[], [], []]
     for recording, _, size in spans:
-        edges = [0, max(int(0.7 * size) - history, 0), int(0.8 * size) - history, size]
-        edges[2] = max(edges[2], 0)
-        for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+        edges = [0, *(max(int(share * size) - history, 0) for share in (0.7, 0.8)), size]
+        for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
             part.append(Span(recording, start, stop))
     return parts
 
 
 def partition(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int) -> list[list[Span]]:
-    """Share out each class: in whole recordings where it has enough, and otherwise by time, `gap` samples apart."""
+    """Share out each class: in whole recordings if it has enough, and otherwise by time, `gap` samples apart."""
     by_labels = defaultdict(list)
     for span in spans:
-        by_labels[tuple(sorted({label for label, _ in data.runs(span)}))].append(span)
+        by_labels[tuple(sorted({label for label, _ in data.segments(span)}))].append(span)
     parts: list[list[Span]] = [[] for _ in shares]
     for _, group in sorted(by_labels.items()):
         whole = data.split == "by recording" and len({span.recording for span in group}) == len(group)
         sizes = [span.stop - span.start for span in group]
         if whole and 3 * max(sizes) <= sum(sizes) and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
-            dealt = _deal_recordings(data, group, shares)
+            assigned = _assign_recordings(data, group, shares)
         else:
-            dealt = [
-                pair
-                for span in group
-                for each in _time_blocks(data, span, gap)
-                for pair in _deal_time(data, each, shares, gap)
-            ]
-        for part, span in dealt:
+            blocks = [block for span in group for block in _time_blocks(data, span, gap)]
+            assigned = [pair for block in blocks for pair in _assign_time(data, block, shares, gap)]
+        for part, span in assigned:
             parts[part].append(span)
     return [merge_adjacent(part) for part in parts]
 
 
-def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
-    """Each part takes recordings at even steps along a list sorted by device, so that devices are shared out too."""
+def _assign_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
+    """Give each part recordings at even steps along a list sorted by device, so that devices are shared out too."""
     shuffled = [spans[index] for index in np.random.RandomState(0).permutation(len(spans))]
     counts = np.ones(len(shares), int)
     for _ in range(len(spans) - len(shares)):
@@ -78,34 +77,36 @@ def _deal_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) 
 
 
 def _time_blocks(data: Dataset, span: Span, gap: int) -> list[Span]:
-    """Normal behaviour alone is split in several rounds, so that what a device does only late on is learnt too."""
+    """Divide data with no attacks into blocks that are split one by one, so that late behaviour is learnt too."""
     count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_PER_BLOCK * gap), 1), MAX_BLOCKS)
     edges = np.linspace(span.start, span.stop + gap, count + 1).astype(int).tolist()
     return [Span(span.recording, start, stop - gap) for start, stop in pairwise(edges)]
 
 
-def _deal_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> list[tuple[int, Span]]:
-    """Each label's time is cut in order, so that a label that comes late still reaches every part."""
-    runs, dealt = data.runs(span), []
-    for label in dict.fromkeys(label for label, _ in runs):
-        pieces = [run for name, run in runs if name == label]
-        usable = max(sum(run.stop - run.start for run in pieces) - gap * (len(shares) - 1), 0)
+def _assign_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> list[tuple[int, Span]]:
+    """Split each label's time separately, so that a label that comes late still reaches every part."""
+    segments, assigned = data.segments(span), []
+    for label in dict.fromkeys(label for label, _ in segments):
+        pieces = [piece for name, piece in segments if name == label]
+        usable = max(sum(piece.stop - piece.start for piece in pieces) - gap * (len(shares) - 1), 0)
         sizes = (np.multiply(shares, usable)).astype(int)
         firsts = np.cumsum([0, *(sizes[:-1] + gap)])
         passed = 0
-        for run in pieces:
+        for piece in pieces:
             for part, (first, size) in enumerate(zip(firsts.tolist(), sizes.tolist(), strict=True)):
-                start = run.start + first - passed
-                if max(start, run.start) < min(start + size, run.stop):
-                    dealt.append((part, Span(run.recording, max(start, run.start), min(start + size, run.stop))))
-            passed += run.stop - run.start
-    return dealt
+                start = piece.start + first - passed
+                overlap = Span(piece.recording, max(start, piece.start), min(start + size, piece.stop))
+                if overlap.start < overlap.stop:
+                    assigned.append((part, overlap))
+            passed += piece.stop - piece.start
+    return assigned
 
 
 def merge_adjacent(spans: list[Span]) -> list[Span]:
-    merge_adjacent: list[Span] = []
+    """Sort spans, and join those that touch."""
+    merged: list[Span] = []
     for span in sorted(spans):
-        if merge_adjacent and (merge_adjacent[-1].recording, merge_adjacent[-1].stop) == (span.recording, span.start):
-            span = span._replace(start=merge_adjacent.pop().start)
-        merge_adjacent.append(span)
-    return merge_adjacent
+        if merged and (merged[-1].recording, merged[-1].stop) == (span.recording, span.start):
+            span = span._replace(start=merged.pop().start)
+        merged.append(span)
+    return merged

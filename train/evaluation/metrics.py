@@ -1,4 +1,4 @@
-"""Figures from a model's answers on held-out windows."""
+"""The usual classification metrics of an `Evaluation`."""
 
 from dataclasses import replace
 
@@ -7,75 +7,80 @@ from msgspec import Struct
 from numpy.typing import NDArray
 from sklearn import metrics
 
-from firmware_bridge.recording import Floats
-from runtime.profiling.timing import Predict
-from train.data.dataset import Windows
+from train.data import Windows
+from train.evaluation import Evaluation, Predictor, evaluate
 
-ROC_POINTS = np.concatenate([[0], np.geomspace(1e-3, 1, 60)])  # false positive rates
+ROC_POINTS = np.concatenate([[0], np.geomspace(1e-3, 1, 60)])  # The false positive rates at which a curve is kept.
 DRIFT_GAIN, DRIFT_DRAWS = 0.02, 10
 
 
 class ClassScores(Struct):
+    """The metrics of one class against the rest."""
+
     precision: float
     recall: float
     f1: float
     support: int
     auc: float | None
-    roc: list[float]  # true positive rates at ROC_POINTS
+    roc: list[float]  # The true positive rates at ROC_POINTS.
 
 
-def overall(windows: Windows, probabilities: Floats) -> dict[str, float]:
-    """Macro figures average over the classes that the windows hold."""
-    truth, predicted = windows.labels, probabilities.argmax(axis=1)
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=np.unique(truth), average="macro", zero_division=0
-    )
-    is_hostile = np.isin(windows.data.classes, windows.data.hostile)
-    figures = {"accuracy": np.mean(truth == predicted), "precision": precision, "recall": recall, "macro_f1": f1}
-    figures["hostile_accuracy"] = np.mean(is_hostile[predicted] == windows.hostile)
-    if len(np.unique(truth)) > 1:
-        figures["roc_auc"] = np.mean([metrics.roc_auc_score(truth == c, probabilities[:, c]) for c in np.unique(truth)])
+def overall(result: Evaluation) -> dict[str, float]:
+    """Return the metrics of all classes together. Macro averages are over the classes that the windows hold."""
+    windows, truth, present = result.windows, result.windows.labels, np.unique(result.windows.labels)
+    precision, recall, f1, _ = _class_scores(result)[present].mean(axis=0)
+    found = {"accuracy": result.accuracy, "precision": precision, "recall": recall, "macro_f1": f1}
+    # An unfamiliar window counts towards an alarm, so here it counts as hostile.
+    is_hostile = np.append(np.isin(windows.data.classes, windows.data.hostile), True)
+    found["hostile_accuracy"] = np.mean(is_hostile[result.predicted] == windows.hostile)
+    if len(present) > 1:
+        found["roc_auc"] = np.mean([metrics.roc_auc_score(truth == c, result.probabilities[:, c]) for c in present])
     if 0 < windows.hostile.sum() < len(windows):
-        hostility = probabilities[:, is_hostile].sum(axis=1)
-        figures["hostile_auc"] = metrics.roc_auc_score(windows.hostile, hostility)
-        figures["detection_at_1pct"] = _roc(windows.hostile, hostility, np.array([0.01]))[0]
-    return {name: float(value) for name, value in figures.items()}
+        hostility = np.where(result.unfamiliar, 1, result.hostility)
+        found["hostile_auc"] = metrics.roc_auc_score(windows.hostile, hostility)
+        found["detection_at_1pct"] = _roc(windows.hostile, hostility, np.array([0.01]))[0]
+    return {name: float(value) for name, value in found.items()}
 
 
-def by_class(windows: Windows, probabilities: Floats) -> dict[str, ClassScores]:
-    classes = windows.data.classes
-    columns = metrics.precision_recall_fscore_support(
-        windows.labels, probabilities.argmax(axis=1), labels=range(len(classes)), zero_division=0
-    )
-    scores = {}
-    for index, (precision, recall, f1, support) in enumerate(np.transpose(columns).tolist()):
-        truth, ranked = windows.labels == index, 0 < support < len(windows)
-        auc = float(metrics.roc_auc_score(truth, probabilities[:, index])) if ranked else None
-        roc = _roc(truth, probabilities[:, index], ROC_POINTS).round(4).tolist() if ranked else []
+def by_class(result: Evaluation) -> dict[str, ClassScores]:
+    """Return the metrics of each class against the rest."""
+    labels, classes, scores = result.windows.labels, result.windows.data.classes, {}
+    for index, (precision, recall, f1, support) in enumerate(_class_scores(result).tolist()):
+        truth, probability, has_curve = labels == index, result.probabilities[:, index], 0 < support < len(labels)
+        auc = float(metrics.roc_auc_score(truth, probability)) if has_curve else None
+        roc = _roc(truth, probability, ROC_POINTS).round(4).tolist() if has_curve else []
         scores[classes[index]] = ClassScores(precision, recall, f1, int(support), auc, roc)
     return scores
 
 
-def confusion(windows: Windows, probabilities: Floats) -> list[list[int]]:
-    labels = range(len(windows.data.classes))
-    return metrics.confusion_matrix(windows.labels, probabilities.argmax(axis=1), labels=labels).tolist()
+def confusion(result: Evaluation) -> list[list[int]]:
+    """Count windows by true class and by predicted class. A last column counts unfamiliar windows, if there are any."""
+    classes = len(result.windows.data.classes)
+    labels = range(max(classes, result.predicted.max() + 1))
+    return metrics.confusion_matrix(result.windows.labels, result.predicted, labels=labels)[:classes].tolist()
 
 
-def with_drift(windows: Windows, predict: Predict, step: float) -> dict[str, float]:
-    """Each recording scaled by up to 2% and shifted by up to `step`, averaged over ten draws."""
-    random, draws, used = np.random.default_rng(0), [], set(windows.recordings.tolist())
+def with_drift(predictor: Predictor, windows: Windows, step: float) -> dict[str, float]:
+    """Return metrics with each recording scaled by up to 2% and shifted by up to `step`, averaged over ten draws."""
+    random, draws = np.random.default_rng(0), []
     for _ in range(DRIFT_DRAWS):
         drifted = list(windows.data.recordings)
-        for index in sorted(used):
+        for index in np.unique(windows.recordings):
             gain, shift = (random.uniform(-1, 1, 2) * (DRIFT_GAIN, step)).tolist()
             drifted[index] = replace(drifted[index], samples=drifted[index].samples * (1 + gain) + shift)
         moved = replace(windows, data=replace(windows.data, recordings=tuple(drifted)))
-        draws.append(overall(moved, moved.map(predict)))
+        draws.append(overall(evaluate(predictor, moved)))
     kept = [name for name in ("accuracy", "hostile_auc") if name in draws[0]]
     return {f"drift_{name}": float(np.mean([draw[name] for draw in draws])) for name in kept}
 
 
+def _class_scores(result: Evaluation) -> NDArray:
+    """Return the precision, recall, F1 and support [classes, 4]."""
+    truth, classes = result.windows.labels, range(len(result.windows.data.classes))
+    return np.array(metrics.precision_recall_fscore_support(truth, result.predicted, labels=classes, zero_division=0)).T
+
+
 def _roc(truth: NDArray, scores: NDArray, false_rates: NDArray) -> NDArray:
-    """The best true positive rate that a threshold really reaches within each false positive rate."""
+    """Return the best true positive rate that a threshold really reaches within each false positive rate."""
     false, true, _ = metrics.roc_curve(truth, scores, drop_intermediate=False)
     return true[np.searchsorted(false, false_rates, side="right") - 1]

@@ -10,14 +10,14 @@ from scipy.fft import next_fast_len
 
 from train.onnx_builder import Graph, Value
 
-DIRECT_UP_TO = 160  # samples; one product is quickest
+MAX_DIRECT_LENGTH = 160  # Up to this length, one matrix product is quickest.
 MAX_FACTOR = 160
 TABLES = "Fourier tables"
 
 
 def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
-    """Squared magnitudes [batch, n] of real `x`, and each column's bin. Some bins come twice, and none is missing."""
-    if length <= DIRECT_UP_TO:
+    """Return the squared magnitudes [batch, n] of real `x`, and each column's bin. Some bins come twice."""
+    if length <= MAX_DIRECT_LENGTH:
         bins = np.arange(length // 2 + 1)
         waves = _roots(np.outer(np.arange(length), bins), length)
         parts = [g.op.MatMul(x, g.table(part, TABLES)) for part in (waves.real, waves.imag)]
@@ -34,13 +34,13 @@ def power_spectrum(g: Graph, x: Value, length: int) -> tuple[Value, NDArray]:
 
 
 def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[list[Value], NDArray]:
-    """Real and imaginary parts, by Cooley-Tukey in three stages. They come out shuffled, so bins are given."""
+    """Return the real and imaginary parts, by Cooley-Tukey in three stages, and their bins, which are shuffled."""
     n1, n2, n3 = _factors(length)
-    rows = n1 // 2 + 1 if real else n1  # the others mirror these
+    rows = n1 // 2 + 1 if real else n1  # The other rows mirror these.
     first = _as_real(_roots(np.outer(np.arange(rows), np.arange(n1)), n1))[:, : n1 if real else None]
     z = g.op.MatMul(g.constant(first), g.reshape(x, first.shape[1], n2 * n3))
     partial_bins = np.arange(rows)[:, None] + n1 * np.arange(n2)
-    second = _as_real(_roots(partial_bins[..., None] * np.arange(n2), n1 * n2))  # with the first twiddles folded in
+    second = _as_real(_roots(partial_bins[..., None] * np.arange(n2), n1 * n2))  # It includes the first twiddles.
     z = g.op.MatMul(g.table(second, TABLES), g.reshape(z, rows, 2 * n2, n3))
     z = _multiply(g, g.reshape(z, rows * n2, 2, n3), _roots(np.outer(partial_bins, np.arange(n3)), length))
     last = _as_real(_roots(np.outer(np.arange(n3), np.arange(n3)), n3))
@@ -50,7 +50,7 @@ def _transform(g: Graph, x: Value, length: int, real: bool) -> tuple[list[Value]
 
 
 def _bluestein(g: Graph, x: Value, length: int) -> tuple[list[Value], NDArray]:
-    """A length with a large prime factor, as a convolution of a length that has none. Phases are left wrong."""
+    """Transform a length with a large prime factor, by a convolution of a length with none. Phases are left wrong."""
     size = next_fast_len(length + length // 2 + 1, real=True)
     chirp = _roots(np.arange(length) ** 2, 2 * length)
     chirped = g.op.Mul(g.reshape(x, 1, length), g.table(np.array([chirp.real, chirp.imag]), TABLES))
@@ -61,7 +61,7 @@ def _bluestein(g: Graph, x: Value, length: int) -> tuple[list[Value], NDArray]:
     places = bins[:, None, :] + size * np.arange(2)[:, None]
     in_order = g.op.Gather(g.reshape(z, 2 * size), g.constant(np.argsort(places.ravel()), np.int32), axis=1)
     parts, bins = _transform(g, in_order, size, real=False)
-    return parts, -bins % size  # a forward transform, read backwards, is the inverse
+    return parts, -bins % size  # A forward transform, read backwards, is the inverse.
 
 
 def _multiply(g: Graph, z: Value, table: NDArray) -> Value:
@@ -71,7 +71,7 @@ def _multiply(g: Graph, z: Value, table: NDArray) -> Value:
 
 
 def _factors(length: int) -> tuple[int, int, int]:
-    """The three factors that run quickest, by measured weights. Narrow products waste the vector lanes."""
+    """Return the three factors that run fastest, by measured weights. Narrow products waste the vector lanes."""
     divisors = [n for n in range(1, length + 1) if length % n == 0]
     triples = [(a, b, length // a // b) for a in divisors for b in divisors if length // a % b == 0]
     return min(triples, key=lambda n: n[0] + 3 * n[1] * max(24 / n[2], 1) + 1.5 * n[2] + length * (n[0] < 3))
@@ -82,7 +82,7 @@ def _roots(powers: NDArray, order: int) -> NDArray:
 
 
 def _as_real(matrix: NDArray) -> NDArray:
-    """A complex matrix as a real one that takes all real parts, then all imaginary, and gives them row by row."""
+    """Rewrite a complex matrix as a real one that takes all real parts, then all imaginary, and interleaves them."""
     real_rows = np.concatenate([matrix.real, -matrix.imag], axis=-1)
     imaginary_rows = np.concatenate([matrix.imag, matrix.real], axis=-1)
     return np.stack([real_rows, imaginary_rows], axis=-2).reshape(*matrix.shape[:-2], -1, 2 * matrix.shape[-1])

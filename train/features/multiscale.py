@@ -1,4 +1,4 @@
-"""What `edge` and `baseline` read from a window: statistics at several time scales, as a graph.
+"""Statistics of a window at several time scales, as a graph. `edge` and `baseline` read these.
 
 Every size follows from the window's length, and none from a data set. On a long window, extremes and quantiles are
 taken only of averages, so none can pick out the steps of one particular converter.
@@ -11,18 +11,19 @@ import numpy as np
 from train.features.fft import power_spectrum
 from train.onnx_builder import Graph, Value
 
-POOL = 4  # each scale averages this many samples of the one before
-COARSEST_UP_TO = 63
-SPECTRUM_UP_TO, OUTLINE_UP_TO = 2048, 128  # each takes the finest scale that is no longer than this
+POOL = 4  # Each scale averages this many samples of the one before.
+MAX_COARSEST = 63
+MAX_SPECTRUM, MAX_OUTLINE = 2048, 128  # Each uses the finest scale that is no longer than this.
 BANDS = 24
 QUANTILES = np.array([0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1])
-STRETCHES = [(skip, reach) for skip in (0, 1, 3) for reach in (3, 6, 9, 12, 15) if reach > skip]  # 24ths of the window
-MEAN, JITTER = [0.25] * POOL, [0.0, 1, -1, 0]  # of a block; the second is the step between two neighbours
+# The stretches whose mean is compared with the level, in 24ths of the window, counted back from its end.
+STRETCHES = [(skip, reach) for skip in (0, 1, 3) for reach in (3, 6, 9, 12, 15) if reach > skip]
+MEAN, JITTER = [0.25] * POOL, [0.0, 1, -1, 0]  # Two kernels: a block's mean, and the step between two neighbours.
 TINY = 1e-18
 
 
-def statistics(g: Graph) -> dict[str, Value]:
-    """Named groups of columns. Those that go unused cost nothing."""
+def multiscale_features(g: Graph, _rate_hz: float | None = None) -> dict[str, Value]:
+    """Return groups of features [batch, n] by name. Those that go unused are dropped from the graph."""
     op, lengths = g.op, scale_lengths(g.window)
     level = op.ReduceMean(g.samples, [1])
     scales, found = {lengths[0]: _last(g, g.samples, g.window, lengths[0])}, {"level": level}
@@ -33,27 +34,27 @@ def statistics(g: Graph) -> dict[str, Value]:
         found[f"variance {scale}"] = op.ReduceMean(op.Mul(centred, centred), [1])
         found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])
         found[f"maximum {scale}"], found[f"minimum {scale}"] = g.largest(x, length), g.smallest(x, length)
-    fine, coarse = (max(each for each in scales if each <= limit) for limit in (SPECTRUM_UP_TO, OUTLINE_UP_TO))
+    fine, coarse = (max(each for each in scales if each <= limit) for limit in (MAX_SPECTRUM, MAX_OUTLINE))
     return found | _spectrum(g, op.Sub(scales[fine], level), fine) | _outline(g, scales[coarse], coarse, level)
 
 
 def scale_lengths(window: int) -> list[int]:
-    """From the finest, which leaves out the few oldest samples that would not pool evenly."""
+    """Return the length of each scale. The finest comes first, and omits the oldest samples that do not pool evenly."""
     pools = 1
-    while window // POOL**pools > COARSEST_UP_TO:
+    while window // POOL**pools > MAX_COARSEST:
         pools += 1
     return [window // POOL**pools * POOL**power for power in range(pools, -1, -1)]
 
 
 def _each_block(g: Graph, x: Value, blocks: int, kernels: list[list[float]]) -> list[Value]:
-    """Each kernel's product with each block. Taking 16 blocks a row fills the vector lanes, and is 4 times quicker."""
+    """Multiply each block by each kernel. Taking 16 blocks per row fills the vector lanes, and is 4 times faster."""
     together = math.gcd(blocks, 16)
     rows = g.reshape(x, blocks // together, together * POOL)
     return [g.reshape(g.op.MatMul(rows, g.constant(np.kron(np.eye(together), kernel).T)), blocks) for kernel in kernels]
 
 
 def _spectrum(g: Graph, centred: Value, length: int) -> dict[str, Value]:
-    """The mean magnitude in equal bands, and how far a line stands above it: overall, and in the lowest fifth."""
+    """Return the mean magnitude in equal bands and how far a peak stands above it, overall and in the lowest fifth."""
     op, found = g.op, {}
     power, bins = power_spectrum(g, centred, length)
     magnitude, in_order = op.Sqrt(power), np.unique(bins, return_index=True)[1][1:]
@@ -67,7 +68,7 @@ def _spectrum(g: Graph, centred: Value, length: int) -> dict[str, Value]:
 
 
 def _outline(g: Graph, x: Value, length: int, level: Value) -> dict[str, Value]:
-    """Where the level sits, and how the last quarter differs from what came before."""
+    """Return quantiles of the last quarter and of what came before, and the steps in level between them."""
     op, quarter = g.op, length // 4
     earlier = _quantiles(g, g.columns(x, 0, length - quarter), length - quarter)
     recent = _quantiles(g, _last(g, x, length, quarter), quarter)

@@ -6,28 +6,17 @@ from train.features.fft import power_spectrum
 from train.features.median import median
 from train.onnx_builder import Graph, Value
 
-NAMES = (
-    "mean",
-    "deviation",
-    "minimum",
-    "maximum",
-    "median",
-    "skewness",
-    "kurtosis",
-    "spectrum mean",
-    "spectrum deviation",
-    "spectrum maximum",
-    "band energy",
-)
+IN_TIME = ("mean", "deviation", "minimum", "maximum", "median", "skewness", "kurtosis")
+NAMES = (*IN_TIME, "spectrum mean", "spectrum deviation", "spectrum maximum", "band energy")
 BAND_HZ = 50
-TINY = 1e-18  # keeps a flat window's features finite
+TINY = 1e-18  # This keeps a flat window's features finite.
 
 
 def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
-    """A [batch, 1] value for each name. Those that go unused cost nothing."""
+    """Return each feature [batch, 1] by name. Those that go unused are dropped from the graph."""
     op, x = g.op, g.samples
     minimum = g.smallest(x, g.window)
-    raised = op.Sub(x, minimum)  # exactly 0 on a flat window, where a rounded mean would leave noise
+    raised = op.Sub(x, minimum)  # This is exactly 0 on a flat window, where a rounded mean would leave noise.
     height = op.ReduceMean(raised, [1])
     mean, centred = op.Add(minimum, height), op.Sub(raised, height)
     deviation = op.Sqrt(op.ReduceMean(op.Mul(centred, centred), [1]))
@@ -40,7 +29,7 @@ def paper_features(g: Graph, rate_hz: float) -> dict[str, Value]:
 
 
 def _spectral(g: Graph, centred: Value, mean: Value, rate_hz: float) -> list[Value]:
-    """Of the one-sided magnitudes. The zero bin is added apart, as it would swamp the others in float32."""
+    """Return the features of the one-sided magnitudes. Bin 0 is added apart, as it would swamp the rest in float32."""
     op, count = g.op, g.window // 2 + 1
     power, bins = power_spectrum(g, centred, g.window)
     once = np.zeros(len(bins))

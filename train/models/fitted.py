@@ -1,61 +1,107 @@
-"""A fitted model: features or a network, then perhaps a head."""
+"""The parts of a model, and the one place where they are composed.
 
-from dataclasses import dataclass
+A part is immutable. Its fields are its settings, and `fit` returns a copy whose `weights` are filled in.
+"""
 
-import onnx
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.recording import Floats
-from runtime.card import Card
-from runtime.profiling.timing import Predict
-from train.data.dataset import Windows
-from train.features.multiscale import statistics
-from train.features.paper import paper_features
-from train.models.gmm import mixture_probabilities
-from train.models.svm import coupling_function
-from train.models.trees import head_function
+from firmware_bridge import Floats
+from runtime import Card, Predict
+from train.data import Split
 from train.onnx_builder import Graph, Value, graph_function
+
+Weights = dict[str, NDArray]
+
+
+@dataclass(frozen=True, eq=False)
+class Part(ABC):
+    """A stage of a model. A run stores the `weights` of both its parts in one file, so their keys must differ."""
+
+    weights: Weights = field(default_factory=dict, kw_only=True)
+
+    @abstractmethod
+    def function(self, card: Card) -> Predict:
+        """Return the fitted part as a function of arrays with one row per window."""
+
+
+class Encoder(Part):
+    """The first stage: raw windows [n, window] to features [n, k]."""
+
+    @abstractmethod
+    def fit(self, card: Card, split: Split, epochs: int) -> "Encoder":
+        """Return this encoder, fitted on the training and validation parts."""
+
+
+class Head(Part):
+    """The last stage: features [n, k] to probabilities [n, classes]."""
+
+    @abstractmethod
+    def fit(self, model: "FittedModel", split: Split) -> "Head":
+        """Return this head, fitted on what `model.embed` gives for the training and validation parts."""
+
+
+class GraphHead(Head):
+    """A head that writes its own ONNX nodes, the same for every target, so export needs no code for it."""
+
+    layer_name = "head"  # What the card calls it.
+
+    @abstractmethod
+    def graph(self, g: Graph, features: Value, card: Card) -> Value:
+        """Add the nodes that turn `features` into probabilities."""
+
+    def function(self, card: Card) -> Predict:
+        return graph_function(-1, lambda g: self.graph(g, g.samples, card))
+
+
+@dataclass(frozen=True, eq=False)
+class Features(Encoder):
+    """Hand-made features. `compute` takes a graph and the rate, and gives named groups of columns."""
+
+    compute: Callable[[Graph, float], dict[str, Value]]
+
+    def fit(self, card: Card, split: Split, epochs: int) -> "Features":
+        return self.select(list(self.compute(Graph(card.window), card.rate_hz)))
+
+    def select(self, names: list[str]) -> "Features":
+        """Return the encoder that computes only these groups."""
+        return replace(self, weights={"features": np.array(names)})
+
+    def graph(self, g: Graph, card: Card) -> Value:
+        """Add the nodes that compute the features from `g.samples`."""
+        groups = self.compute(g, card.rate_hz)
+        return g.op.Concat(*(groups[name] for name in self.weights.get("features", groups)), axis=1)
+
+    def function(self, card: Card) -> Predict:
+        return graph_function(card.window, lambda g: self.graph(g, card))
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
+    """An encoder followed by a head, with the card that describes them."""
+
     card: Card
-    weights: dict[str, NDArray]
-    head: onnx.ModelProto | None = None
+    encoder: Encoder
+    head: Head
 
-    @property
-    def is_network(self) -> bool:
-        return "classify.weight" in self.weights
+    @cached_property
+    def embed(self) -> Predict:
+        """The function from raw windows [n, window] to the head's input [n, k]."""
+        return self.encoder.function(self.card)
 
-    def features(self, g: Graph) -> Value:
-        """What a model without a network reads from each window. The weights may name a subset."""
-        groups = paper_features(g, self.card.rate_hz) if self.card.model in ("rf", "svm") else statistics(g)
-        return g.op.Concat(*(groups[name] for name in self.weights.get("features", groups)), axis=1)
+    @cached_property
+    def _classify(self) -> Predict:
+        return self.head.function(self.card)
 
-    def embed(self, windows: Windows) -> Floats:
-        """The head's input."""
-        return windows.map(self.embedder())
+    def predict(self, windows: Floats) -> Floats:
+        """Return probabilities [n, classes] for raw windows [n, window]."""
+        return self._classify(self.embed(windows))
 
-    def predict(self, windows: Windows) -> Floats:
-        return windows.map(self.predictor())
-
-    def embedder(self) -> Predict:
-        if self.is_network:
-            from train.models.networks.training import network_function
-
-            return network_function(self.weights, self.card.window, probabilities=False)
-        return graph_function(self.card.window, self.features)
-
-    def predictor(self) -> Predict:
-        """From raw windows to probabilities, with PyTorch for a network and skl2onnx's own graph for a head."""
-        if self.head:
-            embed, score = self.embedder(), head_function(self.head)
-            if "slope" in self.weights:
-                couple = coupling_function(len(self.card.classes), float(self.weights["slope"]))
-                return lambda windows: couple(score(embed(windows)))
-            return lambda windows: score(embed(windows)).clip(0, 1)
-        if self.is_network:
-            from train.models.networks.training import network_function
-
-            return network_function(self.weights, self.card.window, probabilities=True)
-        return graph_function(self.card.window, lambda g: mixture_probabilities(g, self.features(g), self.weights))
+    def with_head(self, head: Head, split: Split) -> "FittedModel":
+        """Fit `head` on this model's encoder, and return the two as a model."""
+        return replace(self, head=head.fit(self, split))

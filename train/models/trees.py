@@ -1,59 +1,95 @@
-"""The scikit-learn classifiers that follow features or a network, and their conversion by skl2onnx."""
+"""Random forests and boosted trees, and the plain arrays that every export of them starts from."""
 
-import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from typing_extensions import Self
 
-from firmware_bridge.recording import Floats
-from runtime.profiling.timing import Predict
-from train.onnx_builder import as_function
-
-TREES, DEPTH = 100, 20
-ROUNDS, LEAVES = 60, 16
+from train.data import Split, Windows
+from train.data.augmentation import dense_windows, with_sensor_drift
+from train.models.estimator import EstimatorHead
+from train.models.fitted import FittedModel
 
 
-def forest(seed: int, trees: int = TREES, depth: int = DEPTH) -> BaseEstimator:
-    return RandomForestClassifier(trees, max_depth=depth, random_state=seed)
+class Trees(NamedTuple):
+    """The nodes of all trees in one list. A window goes left when its feature is at most the threshold."""
+
+    roots: NDArray
+    feature: NDArray
+    threshold: NDArray
+    left: NDArray  # A leaf points to itself.
+    right: NDArray
+    scores: NDArray  # [nodes, classes], summed over the leaves that are reached.
+    base: NDArray | None  # Boosted trees add this and take a softmax. A forest's sums are its probabilities.
 
 
-def boosted_trees(seed: int, rounds: int, leaves: int) -> BaseEstimator:
-    """Each round adds a tree a class. Fewer rounds take longer steps."""
-    return HistGradientBoostingClassifier(
-        learning_rate=min(9 / rounds, 0.3),
-        max_iter=rounds,
-        max_leaf_nodes=leaves,
-        max_features=0.2,
-        l2_regularization=1,
-        early_stopping=False,  # it would hold out windows that overlap the rest
-        random_state=seed,
-    )
+class TreeHead(EstimatorHead):
+    """An ensemble of decision trees."""
+
+    def trees(self) -> Trees:
+        """Return the fitted trees as arrays."""
+        return _read_trees(self.attributes("TreeEnsembleClassifier"))
 
 
-def svm(standardise: bool = True) -> BaseEstimator:
-    """Its output is a margin for each pair of classes; `coupling` makes probabilities of those."""
-    scaler = StandardScaler(with_mean=standardise, with_std=standardise)
-    return make_pipeline(scaler, SVC(C=10, gamma="auto", decision_function_shape="ovo"))
+@dataclass(frozen=True, eq=False)
+class Forest(TreeHead):
+    """The paper's random forest."""
+
+    n_trees: int = 100
+    depth: int = 20
+
+    def estimator(self, seed: int) -> BaseEstimator:
+        return RandomForestClassifier(self.n_trees, max_depth=self.depth, random_state=seed)
 
 
-def fit_head(estimator: BaseEstimator, features: Floats, labels: NDArray) -> onnx.ModelProto:
-    return convert(estimator.fit(features, labels), features.shape[1])
+@dataclass(frozen=True, eq=False)
+class BoostedTrees(TreeHead):
+    """Gradient-boosted trees, fitted on augmented windows. Each round adds one tree per class."""
+
+    rounds: int = 60
+    leaves: int = 16
+
+    def estimator(self, seed: int) -> BaseEstimator:
+        return HistGradientBoostingClassifier(
+            learning_rate=min(9 / self.rounds, 0.3),  # Fewer rounds need longer steps.
+            max_iter=self.rounds,
+            max_leaf_nodes=self.leaves,
+            max_features=0.2,
+            l2_regularization=1,
+            early_stopping=False,  # It would hold out windows that overlap the rest.
+            random_state=seed,
+        )
+
+    def fit(self, model: FittedModel, split: Split) -> Self:
+        return self.fit_windows(model, dense_windows(split.train))
+
+    def fit_windows(self, model: FittedModel, windows: Windows) -> Self:
+        """Return this head, fitted on exactly these windows, with sensor drift."""
+        seed = model.card.trained_on.seed
+        return self.fit_features(windows.map(with_sensor_drift(model.embed, windows, seed)), windows.labels, seed)
 
 
-def convert(estimator: BaseEstimator, features: int) -> onnx.ModelProto:
-    from skl2onnx import to_onnx
+def _read_trees(node: dict) -> Trees:
+    tree, number = np.array(node["nodes_treeids"]), np.array(node["nodes_nodeids"])
+    keys = (tree << 32) + number
+    order = np.argsort(keys)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # it reads attributes of SVC that we leave unused
-        example = np.zeros((1, features), np.float32)
-        return to_onnx(estimator, example, "head", options={"zipmap": False}, target_opset={"": 18, "ai.onnx.ml": 3})
+    def find(trees: NDArray, numbers: list[int]) -> NDArray:
+        return order[np.searchsorted(keys[order], (trees << 32) + np.array(numbers))]
 
-
-def head_function(head: onnx.ModelProto) -> Predict:
-    return as_function(head, "probabilities")
+    is_leaf, itself = np.array(node["nodes_modes"]) == b"LEAF", np.arange(len(tree))
+    left, right = (np.where(is_leaf, itself, find(tree, node[f"nodes_{side}nodeids"])) for side in ("true", "false"))
+    roots, classes = np.flatnonzero(number == 0), len(node["classlabels_int64s"])
+    scores = np.zeros((len(tree), classes))
+    scores[find(np.array(node["class_treeids"]), node["class_nodeids"]), node["class_ids"]] = node["class_weights"]
+    boosted = node["post_transform"] != b"NONE"
+    base = np.array(node["base_values"]) if boosted else None
+    if classes == 2:  # Only the second class is stored, under the first one's number.
+        others = 0 if boosted else np.round(1 / len(roots) - scores[:, 0], 9) * is_leaf
+        scores = np.stack(np.broadcast_arrays(others, scores[:, 0]), axis=1)
+        base = base if base is None else np.array([0, base[0]])
+    return Trees(roots, np.array(node["nodes_featureids"]), np.array(node["nodes_values"]), left, right, scores, base)

@@ -2,9 +2,9 @@
 
 import math
 
+from firmware_bridge import Floats
 from firmware_bridge.protocols.base import Encoder
 from firmware_bridge.protocols.mains.meter import MeterDecoder
-from firmware_bridge.recording import Floats
 
 FRAME_HZ = 9.5
 NORMAL, UNCALIBRATED, OVERFLOW = 0x55, 0xAA, 0xF0

@@ -3,8 +3,8 @@
 import math
 from abc import abstractmethod
 
+from firmware_bridge import Floats
 from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples, floats
-from firmware_bridge.recording import Floats
 
 
 class MeterDecoder(Decoder):

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Floats, UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Encoder
 from firmware_bridge.protocols.ppk2.samples import CODES, NOMINAL_OHMS, RANGES, WordDecoder, amps_table, parse_metadata
-from firmware_bridge.recording import Floats
 from firmware_bridge.settings import SUPPLIES
 
 START, STOP, METADATA, OUTPUT, VOLTAGE, MODE = (bytes([code]) for code in (0x06, 0x07, 0x19, 0x0C, 0x0D, 0x11))

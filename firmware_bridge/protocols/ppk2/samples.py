@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Floats, UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Samples
-from firmware_bridge.recording import Floats
 
 RATE_HZ = 100_000
 RANGES, CODES = 5, 1 << 14

@@ -5,13 +5,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from export.c import generate, header
+from export.c import c_sources, header
 from export.options import ExportOptions
 from export.pipeline import export_model
 from firmware_bridge.simulation.devices import simulate
 from runtime import load
+from runtime.model_file import ModelFile
 from tests.support import ROOT, needs, small_data, small_export, small_run
-from train.models.fit import MODELS, fit, prepare
+from train.models import MODELS
+from train.models.fit import fit, prepare
 
 WATTS_A_STEP = np.float32(5 * 2.5e-6 / 0.1)  # of the emulated INA226
 
@@ -20,7 +22,7 @@ WATTS_A_STEP = np.float32(5 * 2.5e-6 / 0.1)  # of the emulated INA226
 @pytest.mark.parametrize(("model", "precision"), [*((model, "int8") for model in MODELS), ("cnn", "float32")])
 def test_c_gives_the_files_probabilities(tmp_path, model, precision):
     exported = small_export(model, precision, "c", window=3000)
-    files, _ = generate(exported, tmp_path / "model.onnx")
+    files, _ = c_sources(ModelFile(tmp_path / "model.onnx", exported.content, exported.model.card))
     for path, content in files.items():
         path.write_bytes(content)
     assert b"malloc" not in files[tmp_path / "model.c"]
@@ -50,8 +52,8 @@ def test_labels_stay_text_in_the_header(tmp_path):
 @pytest.mark.parametrize("model", ["edge", "cnn"])
 def test_the_example_detects_on_an_emulated_cortex_m4(folder, model):
     """The linker script allows 256 kB of flash and 96 kB of RAM. Run with -s to see the figures."""
-    split = prepare(model, small_data(), 7500)
-    path = export_model(fit(model, split.train, split.validation, 42), split, ExportOptions("c", "int8", max_loss=5))
+    split = prepare(small_data(), 7500, MODELS[model].normal_only)
+    path = export_model(fit(model, split, 42), split, ExportOptions("c", "int8", max_loss=5))
     firmware, board = ROOT / "firmware_bridge/firmware", ROOT / "tests/export/c/cortex_m4"
     sources = [
         board / "board.c",
@@ -97,4 +99,4 @@ def test_the_example_detects_on_an_emulated_cortex_m4(folder, model):
     assert int(ram) < 95_000  # so the stack never met the data
     flash = subprocess.check_output(["arm-none-eabi-size", "a.out"], text=True).split()[6]
     instructions = np.median([int(each[2]) for each in verdicts])
-    print(f"{model}: flash {flash} B, RAM {ram} B, {instructions:,.0f} instructions a window")
+    print(f"{model}: flash {flash} B, RAM {ram} B, {instructions:,.0f} instructions per window")

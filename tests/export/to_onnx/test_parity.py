@@ -5,18 +5,21 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from export.pipeline import integer_kernels
+from export.report import integer_kernels
 from export.to_onnx.build import build
 from tests.support import small_export, small_run
 from train.compression.candidates import smaller_versions
-from train.models.fit import MODELS, PAPER_MODELS
+from train.models import MODELS, PAPER_MODELS
+from train.models.estimator import EstimatorHead
+from train.models.networks import Network
+from train.models.trees import Forest
 
-NETWORKS = PAPER_MODELS[2:]
+NETWORKS = [name for name, spec in MODELS.items() if isinstance(spec.encoder, Network)]
 
 
 def assert_parity(fitted, split, exported):
     windows = split.test.overlapping(64)
-    samples, expected = windows.samples(), fitted.predict(windows)
+    samples, expected = windows.samples(), windows.map(fitted.predict)
     alone = np.concatenate([exported.model.predict(window[None]) for window in samples])
     for batch in (5, 64):
         answers = np.concatenate([exported.model.predict(samples[row : row + batch]) for row in range(0, 64, batch)])
@@ -24,9 +27,13 @@ def assert_parity(fitted, split, exported):
     assert alone.min() >= 0 and alone.max() <= 1 and alone.sum(axis=1) == pytest.approx(1, abs=1e-3)
     errors = np.abs(alone - expected).max(axis=1)
     if exported.model.card.precision == "float32":
-        assert np.mean(errors < 1e-4) >= (0.98 if fitted.head else 1)  # a feature can land on a tree's threshold
-    elif fitted.head and fitted.is_network:  # this forest is grown anew, and differs as two forests do
-        assert errors.mean() < 1.5 / np.sqrt(fitted.weights["forest"][0])
+        assert np.mean(errors < 1e-4) >= (
+            0.98 if isinstance(fitted.head, EstimatorHead) else 1
+        )  # a feature can land on a tree's threshold
+    elif isinstance(fitted.head, Forest) and isinstance(
+        fitted.encoder, Network
+    ):  # this forest is grown anew, and differs as two forests do
+        assert errors.mean() < 1.5 / np.sqrt(fitted.head.n_trees)
     else:
         assert errors.mean() < 0.02
 

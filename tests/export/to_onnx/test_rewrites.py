@@ -8,20 +8,19 @@ from hypothesis import strategies as st
 from torch.nn.functional import conv1d
 
 from export import folding
-from export.quantization.calibration import NEGLIGIBLE, forgotten_steps
 from export.quantization.ranges import best_range, quantize_weights
-from export.to_onnx.layers import Layers
-from export.to_onnx.svm import read_nodes
-from export.to_onnx.trees import read_trees, tree_probabilities
+from export.targets import TARGETS
+from export.to_onnx.heads import tree_probabilities
+from export.to_onnx.layers.base import Layers
 from tests.support import small_run
-from train.models import trees
 from train.models.networks.modules import from_state_dict
+from train.models.trees import BoostedTrees, Forest
 from train.onnx_builder import as_function
 
 
 def network(model):
-    weights = small_run(model)[0].weights
-    return weights, from_state_dict(weights, 7500).double().requires_grad_(False)
+    encoder = small_run(model)[0].encoder
+    return encoder.weights, from_state_dict(encoder, 7500).double().requires_grad_(False)
 
 
 def random(*shape):
@@ -60,23 +59,13 @@ def test_the_last_attention_folds_around_its_one_query():
 def test_pinning_units_bound_the_others_and_change_nothing():
     weights, lstm = network("lstm")
     x = 5 * random(1, 75, 100)
-    g = Layers(75 * 102, "cpu", "float32")
+    g = Layers(75 * 102)
     state, _ = g.lstm(g.reshape(g.samples, 75, 102), folding.pin_ranges(folding.lstm_gates(weights)))
     (hidden,) = as_function(g.finish({"output": state}))(
         np.pad(x, ((0, 0), (0, 0), (0, 2)), constant_values=9).reshape(1, -1).astype("f4")
     )
     assert hidden[:128] == pytest.approx(lstm.lstm(x)[1][0].numpy().ravel(), abs=1e-4)
     assert hidden[128:] == pytest.approx([1, -1], abs=1e-6)
-
-
-def test_only_steps_that_an_lstm_forgets_are_skipped():
-    fitted, split = small_run("lstm")
-    samples = split.train[:32].samples()
-    assert forgotten_steps(fitted, samples) > 0
-    weights = {name: array.copy() for name, array in fitted.weights.items()}
-    weights["lstm.bias_hh_l0"][128:256] = 30  # forget gates that never close
-    weights["classify.weight"] *= 1 / NEGLIGIBLE
-    assert forgotten_steps(type(fitted)(fitted.card, weights), samples) == 0
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -86,10 +75,9 @@ def test_trees_answer_as_scikit_learn_does_even_on_their_thresholds(seed, classe
     features = (
         generator.integers(0, 6, (120, 3)).astype(np.float32) * 2 * (seed % 9 > 0)
     )  # sometimes nothing to split on
-    estimator = trees.boosted_trees(seed, 4, depth + 1) if boosted else trees.forest(seed, 7, depth)
-    head = trees.fit_head(estimator, features, np.arange(120) % classes)
-    g = Layers(3, target, "float32")
-    output = tree_probabilities(g, g.samples, read_trees(read_nodes(head)["TreeEnsembleClassifier"]))
+    head, labels = BoostedTrees(4, depth + 1) if boosted else Forest(7, depth), np.arange(120) % classes
+    estimator, g = head.estimator(seed).fit(features, labels), TARGETS[target].layers["float32"](3)
+    output = tree_probabilities(g, g.samples, head.fit_features(features, labels, seed).trees())
     on_and_between = generator.integers(-1, 12, (200, 3)).astype(np.float32)
     assert as_function(g.finish({"output": output}))(on_and_between) == pytest.approx(
         estimator.predict_proba(on_and_between), abs=1e-5

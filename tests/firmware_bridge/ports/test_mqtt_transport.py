@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from paho.mqtt import publish
 
-from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports import open_ports
+from firmware_bridge.settings import Settings
 from tests.firmware_bridge.helpers import blocks, collect, dropouts, repeating, samples
 
 

@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 
 from firmware_bridge.errors import UserError
-from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports import open_ports
 from firmware_bridge.protocols.framed import FramedEncoder
 from firmware_bridge.recording import Recording
+from firmware_bridge.settings import Settings
 from firmware_bridge.simulation.devices import simulate
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from tests.firmware_bridge.helpers import (

@@ -8,8 +8,9 @@ import time
 
 import numpy as np
 
-from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports import open_ports
 from firmware_bridge.recording import Recording
+from firmware_bridge.settings import Settings
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from tests.firmware_bridge.helpers import (
     blocks,

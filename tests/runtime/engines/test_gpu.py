@@ -4,20 +4,20 @@ import torch
 
 from firmware_bridge.errors import UserError
 from runtime import load
-from runtime.engines import GPU_TARGETS, check_target
+from runtime.engines import ENGINES, check_engine
 from tests.support import saved, small_export, small_run
-from train.models.fit import MODELS
+from train.models import MODELS
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(params=GPU_TARGETS)
+@pytest.fixture(params=[name for name, spec in ENGINES.items() if spec.on_gpu])
 def target(request):
     try:
-        check_target(request.param)
+        check_engine(request.param)
     except UserError as error:
         pytest.skip(str(error))
-    return request.param
+    return ENGINES[request.param].target
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8"])

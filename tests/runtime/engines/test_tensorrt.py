@@ -8,7 +8,7 @@ from export.options import ExportOptions
 from export.pipeline import export_model
 from runtime.engines import tensorrt
 from tests.support import saved, small_export, small_run
-from train.models.fit import MODELS
+from train.models import MODELS
 
 pytest.importorskip("tensorrt_rtx")
 

@@ -12,15 +12,28 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
 
-from runtime.events import Alarm, Clear, Gap, Verdict
+from firmware_bridge.simulation.devices import simulate
+from firmware_bridge.stream import Block, Gap
+from runtime import load
 from runtime.model import DEMO
 from runtime.outputs.lines import write_text
 from runtime.outputs.mqtt import publish_to
 from runtime.outputs.prometheus import serve_metrics
+from runtime.watch import Watch
 from tests.support import POWERRT, needs
 
 NAME = 'hall/#+ "plug"\n\x1b[2J'
-VERDICT = Verdict(NAME, 0, "idle", {"idle": 1.0}, 50.0, True)
+IDLE, FLOOD = (Block(NAME, simulate("router", state, 6, 1).samples, 5000, "W", True) for state in ("idle", "flood"))
+
+
+@pytest.fixture
+def watch():
+    return Watch(load(DEMO))
+
+
+def play(watch, send, *items):
+    for event in watch.feed(list(items)):
+        send(event)
 
 
 def free_port():
@@ -81,23 +94,22 @@ def broker(tmp_path):
 
 
 @needs("mosquitto")
-def test_alarms_raised_during_an_outage_arrive_afterwards(broker):
+def test_alarms_raised_during_an_outage_arrive_afterwards(broker, watch):
     broker.start()
-    with publish_to(f"mqtt://127.0.0.1:{broker.port}/home/power", [NAME]) as send:
-        send(VERDICT)
+    with publish_to(watch, f"mqtt://127.0.0.1:{broker.port}/home/power", [NAME]) as send:
+        play(watch, send, IDLE)
         config = json.loads(broker.hears("/alarm/config")[0])
         assert broker.hears("/verdict")[0] == "idle" and broker.hears(config["availability_topic"])[0] == "online"
         assert config["state_topic"].count("/") == 3 and NAME in config["device"]["name"]
         broker.stop()
-        for event in (Alarm(NAME, 1, "botnet", "why"), Clear(NAME, 2, "botnet"), Alarm(NAME, 3, "silent", "why")):
-            send(event)
+        play(watch, send, FLOOD, IDLE, IDLE, Gap(NAME, "unplugged", down=True))
         broker.start()
         until(lambda: len(set(broker.hears("/event"))) == 3)
         arrived = [json.loads(each) for each in dict.fromkeys(broker.hears("/event"))]
-        assert [(each["event"], each["start"], each["source"]) for each in arrived] == [
-            ("alarm", 1, NAME),
-            ("clear", 2, NAME),
-            ("alarm", 3, NAME),
+        assert [(each["event"], each["reason"], each["source"]) for each in arrived] == [
+            ("alarm", "botnet", NAME),
+            ("clear", "botnet", NAME),
+            ("alarm", "silent", NAME),
         ]
         until(lambda: broker.hears(config["state_topic"])[-1] == "ON")
     until(lambda: broker.hears("/status")[-1] == "offline")
@@ -115,7 +127,7 @@ def test_the_last_will_tells_of_a_killed_process(broker):
 
 
 @needs("mosquitto", "mosquitto_passwd", "openssl")
-def test_tls_and_a_password_from_the_environment(broker, tmp_path, monkeypatch, capfd):
+def test_tls_and_a_password_from_the_environment(broker, watch, tmp_path, monkeypatch, capfd):
     key, certificate, passwords, port = tmp_path / "key", tmp_path / "certificate", tmp_path / "passwords", free_port()
     subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(
@@ -125,30 +137,29 @@ def test_tls_and_a_password_from_the_environment(broker, tmp_path, monkeypatch, 
     subprocess.run(["mosquitto_passwd", "-c", "-b", passwords, "guard", "s3cret"], check=True)
     broker.settings += f"listener {port} 127.0.0.1\ncertfile {certificate}\nkeyfile {key}\npassword_file {passwords}\n"
     broker.start()
-    with publish_to(f"mqtts://guard@127.0.0.1:{port}", []):
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []):
         until(lambda: "certificate is not trusted" in capfd.readouterr().err)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    with publish_to(f"mqtts://guard@127.0.0.1:{port}", []):
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []):
         until(lambda: "refused" in capfd.readouterr().err)
     monkeypatch.setenv("POWERRT_MQTT_PASSWORD", "s3cret")
-    with publish_to(f"mqtts://guard@127.0.0.1:{port}", []) as send:
-        send(VERDICT)
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []) as send:
+        play(watch, send, IDLE)
         assert broker.hears("/verdict")[0] == "idle"
 
 
-def test_metrics_are_served_on_loopback_with_names_as_text():
+def test_metrics_are_served_on_loopback_with_names_as_text(watch):
     port = free_port()
-    with serve_metrics(str(port)) as send:
-        for event in (VERDICT, VERDICT, Gap(NAME, 0, "lost", 7), Alarm(NAME, 0, "botnet", "why")):
-            send(event)
+    with serve_metrics(watch, str(port)) as send:
+        play(watch, send, Gap(NAME, "lost", 7), FLOOD)
         text = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", port))  # which a server on every address would answer
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     values = {sample.name: sample.value for sample in samples if sample.labels.get("plug") == NAME}
-    assert [values[f"powerrt_{name}"] for name in ("windows_total", "lost_samples_total", "alarm_active")] == [2, 7, 1]
+    assert [values[f"powerrt_{name}"] for name in ("windows_total", "lost_samples_total", "alarm_active")] == [4, 7, 1]
 
 
-def test_a_name_cannot_steer_the_terminal(capsys):
-    write_text(VERDICT)
-    assert capsys.readouterr().out.removesuffix("\n").isprintable()
+def test_a_name_cannot_steer_the_terminal(watch, capsys):
+    play(watch, write_text, IDLE)
+    assert [line.isprintable() for line in capsys.readouterr().out.split("\n")] == [True] * 5

@@ -5,8 +5,9 @@ import time
 import numpy as np
 import pytest
 
-from firmware_bridge.ports import Settings, open_ports
+from firmware_bridge.ports import open_ports
 from firmware_bridge.recording import Recording
+from firmware_bridge.settings import Settings
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from runtime.model import DEMO
 from runtime.profiling.energy import find_sensor, measure_energy, port_sensor
@@ -21,7 +22,7 @@ def test_bench_reports_each_file_on_the_engine_that_ran(folder):
     assert 0 < first["latency"]["p50_us"] <= first["latency"]["p90_us"] <= first["latency"]["p99_us"]
     assert {each["batch"] for each in first["throughput"]} == {1, 8, 64, 1024}
     assert min(first["load_ms"], first["peak_memory_mb"], first["cpu_percent"]) > 0
-    assert find_sensor("cpu") or first["energy"] == "not measured"
+    assert find_sensor(False) or first["energy"] == "not measured"
     assert (second["target"], "on the CPU" in second["engine"]) == ("cpu", True) and "on cuda" in done.stderr
 
 
@@ -48,11 +49,11 @@ def test_sensors_are_found_in_the_layout_that_linux_documents(tmp_path):
         for name, value in files.items():
             (tmp_path / folder / name).write_text(f"{value}\n")
 
-    assert find_sensor("cpu", tmp_path) is None
+    assert find_sensor(False, tmp_path) is None
     write("powercap/intel-rapl:0", name="package-0", energy_uj=9_000_000)
-    rapl = find_sensor("cpu", tmp_path)
+    rapl = find_sensor(False, tmp_path)
     (tmp_path / "powercap/intel-rapl:0/energy_uj").write_text("5")
     assert (rapl.name, rapl.read_watts(), rapl.read_watts()) == ("RAPL, CPU package", None, 0)  # a wrap is no reading
     write("hwmon/hwmon1", name="ina3221", in1_label="VDD_IN", in1_input=5000, curr1_input=900, in2_label="VDD_SOC")
-    jetson = find_sensor("cuda", tmp_path)
+    jetson = find_sensor(True, tmp_path)
     assert (jetson.name, jetson.read_watts()) == ("hwmon rails VDD_IN", 4.5)

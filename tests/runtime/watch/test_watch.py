@@ -14,6 +14,7 @@ from firmware_bridge.stream import Block, Gap
 from runtime import Model, events, load
 from runtime.card import AlarmSettings, TrainingRange
 from runtime.model import DEMO
+from runtime.outputs.captures import save_capture
 from runtime.watch import Watch
 from runtime.watch.cusum import Cusum
 from runtime.watch.resampling import Resampler
@@ -34,9 +35,13 @@ def block(samples, source="plug", rate_hz=5000.0, unit="W", simulated=True):
     return Block(source, np.asarray(samples, np.float32), rate_hz, unit, simulated)
 
 
-def watched(*items, model=None, kind=events.Event, **options):
-    watch = Watch(model or demo(), **options)
-    return [event for item in items for event in watch.feed([item]) if isinstance(event, kind)]
+def watched(*items, model=None, kind=events.Event, alarms=None, **options):
+    watch, found = Watch(model or demo(), **options), []
+    for event in (event for item in items for event in watch.feed([item])):
+        if alarms:
+            save_capture(watch, alarms, event)
+        found.append(event)
+    return [event for event in found if isinstance(event, kind)]
 
 
 def labels(found):
@@ -132,7 +137,7 @@ def test_a_run_of_unfamiliar_windows_raises_an_alarm_of_its_own(spoil, cause):
 
 
 def test_flat_windows_are_familiar_only_for_as_long_as_training_saw_them():
-    model = with_card(familiar=TrainingRange((1.5, 3), (0, 0.5), longest_flat=12_000))
+    model = with_card(training_range=TrainingRange((1.5, 3), (0, 0.5), longest_flat=12_000))
     found = labels(watched(block(np.full(6 * 7500, 2)), model=model))
     assert [label == "unfamiliar" for label in found] == [False] * 3 + [True] * 3
 

@@ -11,18 +11,18 @@ from distributed import LocalCluster
 
 from firmware_bridge.errors import UserError
 from tests.support import dataset, noise, own_recordings, run, small_data
-from train.benchmark.grid import CELLS, plan, run_grid
+from train.benchmark.grid import RESULTS, plan, run_grid
 from train.benchmark.report import publish
 from train.benchmark.report.summary import MEAN_OF_DEVICES, summarise
-from train.data.dataset import make_windows
-from train.evaluation import metrics
+from train.data.windows import make_windows
+from train.evaluation import Evaluation, metrics
 
 TIMES = ("training_s", "seconds_a_batch", "windows_per_s", "latency_us")
 
 
 def untimed(results):
     return [
-        (each.experiment, each.confusion, each.curve, {k: v for k, v in each.figures.items() if k not in TIMES})
+        (each.experiment, each.confusion, each.curve, {k: v for k, v in each.metrics.items() if k not in TIMES})
         for each in results
     ]
 
@@ -58,15 +58,15 @@ def test_a_killed_grid_resumes_and_changed_data_is_never_reused(folder):
     own_recordings(folder / "mine", count=6)
     options = ["benchmark", "--data", "mine", "--hostile", "flood", "--model", "rf", "--jobs", "1"]
     process = subprocess.Popen([sys.executable, "-m", "train", *options], stderr=subprocess.DEVNULL)
-    while len(list(CELLS.glob("*.json"))) < 2 and process.poll() is None:
+    while len(list(RESULTS.glob("*.json"))) < 2 and process.poll() is None:
         time.sleep(0.02)
     process.kill()
     process.wait()
-    finished = {path: path.stat().st_mtime_ns for path in CELLS.glob("*.json")}
-    assert f"8 cells, {len(finished)} done before" in run("train", *options).stderr
+    finished = {path: path.stat().st_mtime_ns for path in RESULTS.glob("*.json")}
+    assert f"8 experiments, {len(finished)} done before" in run("train", *options).stderr
     assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
     (folder / "mine" / "idle" / "0.pwr").unlink()
-    assert "8 cells, 0 done before" in run("train", *options).stderr
+    assert "8 experiments, 0 done before" in run("train", *options).stderr
 
 
 def test_shuffled_labels_score_at_chance(folder):
@@ -81,14 +81,14 @@ def test_shuffled_labels_score_at_chance(folder):
         *(replace(each, labels=((0, label),)) for each, label in zip(pieces, labels, strict=True)), hostile=("botnet",)
     )
     (result,) = run_grid(shuffled, plan(shuffled, ["rf"], seeds=[42], folds=0, window=1000), jobs=1)
-    assert result.figures["accuracy"] == pytest.approx(0.25, abs=0.12)
+    assert result.metrics["accuracy"] == pytest.approx(0.25, abs=0.12)
 
 
 def test_scores_on_answers_worked_by_hand():
     data = dataset(noise("a", "bad", 80), noise("b", "good", 120))
     windows = make_windows(data, data.spans(), 20)
     bad = np.array([0.9, 0.8, 0.6, 0.2, 0.7, 0.4, 0.3, 0.1, 0.1, 0.1])
-    figures = metrics.overall(windows, np.stack([bad, 1 - bad], axis=1))
+    figures = metrics.overall(Evaluation(windows, np.stack([bad, 1 - bad], axis=1), np.zeros(10, bool)))
     assert (figures["accuracy"], figures["detection_at_1pct"]) == (0.8, 0.5)
     assert (figures["macro_f1"], figures["roc_auc"]) == pytest.approx(((3 / 4 + 5 / 6) / 2, 20 / 24))
 
@@ -107,5 +107,5 @@ def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder)
     assert len(json.loads((folder / "results.json").read_text())["cells"]) == 5 * 5
     (cross,) = (row for row in summarise(results) if row.regime == "cross")
     seeds = [each for each in results if each.experiment.regime == "cross" and each.experiment.fold is None]
-    assert cross.best["validation_accuracy"] == max(each.figures["validation_accuracy"] for each in seeds)
-    assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.figures["accuracy"] for each in seeds]))
+    assert cross.best["validation_accuracy"] == max(each.metrics["validation_accuracy"] for each in seeds)
+    assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.metrics["accuracy"] for each in seeds]))

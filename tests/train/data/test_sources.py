@@ -11,9 +11,9 @@ from tests.support import noise
 from train.benchmark.grid import plan, run_grid
 from train.benchmark.protocols import arrange, arrange_as_published
 from train.benchmark.report import publish
-from train.data.dataset import make_windows
 from train.data.leakage import check_leakage, seen_in
 from train.data.sources import Source, chase, load_source
+from train.data.windows import make_windows
 
 COLUMNS = 24
 
@@ -145,7 +145,7 @@ def test_powerids_gives_its_authors_figure(real_data, folder):
         0.5 < np.median(each.samples) < 5 for each in data.only("nestmini2").recordings
     )  # headed power_W in error
     results = run_grid(data, plan(data, ["powerids_rf"], ["single"], seeds=[42], folds=0), jobs=1)
-    assert np.mean([result.figures["macro_f1"] for result in results]) == pytest.approx(0.775, abs=0.02)
+    assert np.mean([result.metrics["macro_f1"] for result in results]) == pytest.approx(0.775, abs=0.02)
     short, long = (arrange(data, "single", "bose", window).test for window in (30, 120))
     assert np.array_equal(short.starts + 30, long.starts + 120) and np.array_equal(short.labels, long.labels)
 

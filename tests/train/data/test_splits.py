@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from firmware_bridge.errors import UserError
 from tests.support import dataset, noise
 from train.benchmark.protocols import arrange, fold_of
-from train.data.dataset import make_windows
 from train.data.leakage import check_leakage, seen_in
 from train.data.splits import split
+from train.data.windows import make_windows
 from train.models.fit import prepare
 
 
@@ -71,11 +71,11 @@ def test_a_window_takes_the_label_of_its_tail_and_a_tie_is_hostile():
 def test_a_planted_duplicate_fails_the_leakage_check():
     good = [noise(f"good{n}", "good") for n in range(6)]
     data = dataset(*good, *(noise(f"bad{n}", "bad", level=2) for n in range(6)))
-    parts = prepare("rf", data, 50)
+    parts = prepare(data, 50)
     original, copy = (part.recordings[part.labels == 1][0] for part in (parts.train, parts.test))
     good[copy] = replace(good[copy], samples=good[original].samples)
     with pytest.raises(UserError, match=f"leakage.*good{copy}, repeats good{original}"):
-        prepare("rf", replace(data, recordings=(*good, *data.recordings[6:])), 50)
+        prepare(replace(data, recordings=(*good, *data.recordings[6:])), 50)
 
 
 def test_overlap_in_time_is_leakage_and_equal_flat_windows_are_not():
@@ -107,23 +107,23 @@ def test_a_device_that_is_left_out_is_never_trained_on():
 )
 def test_data_that_cannot_be_trained_on_is_named(recordings, message):
     with pytest.raises(UserError, match=message):
-        prepare("rf", dataset(*recordings), 50)
+        prepare(dataset(*recordings), 50)
 
 
 def test_baseline_says_when_it_has_seen_too_little():
     with pytest.raises(UserError, match="too little normal behaviour to set a threshold"):
-        prepare("baseline", dataset(noise("brief", "good", 600), hostile=()), 50)
+        prepare(dataset(noise("brief", "good", 600), hostile=()), 50, normal_only=True)
 
 
 @pytest.mark.parametrize("place", range(5))
 def test_one_long_recording_among_short_ones_is_mostly_trained_on(place):
     data = dataset(*(noise(str(n), "good", 7200 if n == place else 60) for n in range(5)), hostile=())
-    assert len(prepare("baseline", data, 30).train) > 120
+    assert len(prepare(data, 30, normal_only=True).train) > 120
 
 
 def test_data_with_nothing_normal_or_a_device_with_one_class_is_refused():
     recordings = noise("a", "good"), noise("b", "bad")
     with pytest.raises(UserError, match="every class"):
-        prepare("rf", dataset(*recordings, hostile=("bad", "good")), 50)
+        prepare(dataset(*recordings, hostile=("bad", "good")), 50)
     with pytest.raises(UserError, match="one class, 'good'"):
-        prepare("rf", dataset(*recordings, devices=(("lamp",), ("tv",))).only("lamp"), 50)
+        prepare(dataset(*recordings, devices=(("lamp",), ("tv",))).only("lamp"), 50)

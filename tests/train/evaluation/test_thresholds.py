@@ -8,14 +8,15 @@ from firmware_bridge.stream import replay
 from runtime.events import Alarm
 from runtime.watch import Watch
 from tests.support import dataset, noise
-from train.data.dataset import make_windows
-from train.evaluation.thresholds import alarm_settings
-from train.models.fit import prepare, train_model
+from train.data.windows import make_windows
+from train.evaluation.thresholds import fit_alarm_settings
+from train.models import MODELS
+from train.models.fit import fit, prepare
 
 
 def alarms(model, data, recording):
-    split = prepare(model, data, 30)
-    watch = Watch(build(train_model(model, split, 42), split).model)
+    split = prepare(data, 30, MODELS[model].normal_only)
+    watch = Watch(build(fit(model, split, 42), split).model)
     return [event for batch in replay(recording, 100.0) for event in watch.feed(batch) if isinstance(event, Alarm)]
 
 
@@ -37,5 +38,5 @@ def test_a_tighter_budget_or_a_worse_model_raises_the_threshold():
     data = dataset(noise("normal", "good", 30_000))
     windows, random = make_windows(data, data.spans(), 30), np.random.default_rng(0)
     good, poor = random.beta(1, 6, len(windows)), random.beta(1, 2, len(windows))
-    thresholds = [alarm_settings(windows, *case).threshold for case in ((good, 1), (poor, 1), (poor, 0.01))]
+    thresholds = [fit_alarm_settings(windows, *case).threshold for case in ((good, 1), (poor, 1), (poor, 0.01))]
     assert thresholds[0] < thresholds[1] < thresholds[2]

@@ -3,13 +3,14 @@ import pytest
 import scipy.fft
 import scipy.stats
 
-from train.features.multiscale import statistics
+from export.to_onnx.layers.gpu import GpuLayers
+from train.features.multiscale import multiscale_features
 from train.features.paper import paper_features
 from train.onnx_builder import Graph, as_function, graph_function
 
 
 def computed(function, windows, on_gpu=False):
-    g = Graph(windows.shape[1], on_gpu)
+    g = (GpuLayers if on_gpu else Graph)(windows.shape[1])
     return as_function(g.finish({"output": g.op.Concat(*function(g).values(), axis=1)}))(windows.astype(np.float32))
 
 
@@ -46,7 +47,7 @@ def test_the_median_holds_with_ties_spikes_and_two_levels(length, on_gpu):
 
 
 @pytest.mark.parametrize("length", [30, 120, 7500])
-@pytest.mark.parametrize("function", [statistics, lambda g: paper_features(g, 1)])
+@pytest.mark.parametrize("function", [multiscale_features, lambda g: paper_features(g, 1)])
 def test_flat_windows_have_finite_features(function, length):
     assert np.isfinite(computed(function, np.array([[0.0], [0.973], [2300.0]]).repeat(length, axis=1))).all()
 
@@ -54,7 +55,9 @@ def test_flat_windows_have_finite_features(function, length):
 def test_statistics_do_not_show_a_converters_steps():
     """Moving the steps of a coarse converter under the same signal moves each statistic by far less than a step."""
     signal = np.random.default_rng(0).normal(10, 3, (50, 7500))
-    first, second = (computed(statistics, np.round(signal / 1.88 - phase) * 1.88 + phase * 1.88) for phase in (0, 0.5))
+    first, second = (
+        computed(multiscale_features, np.round(signal / 1.88 - phase) * 1.88 + phase * 1.88) for phase in (0, 0.5)
+    )
     assert np.median(np.abs((first - second).mean(axis=0))) < 0.05
-    extremes = graph_function(7500, lambda g: statistics(g)["maximum 1"])(np.round(signal).astype(np.float32))
+    extremes = graph_function(7500, lambda g: multiscale_features(g)["maximum 1"])(np.round(signal).astype(np.float32))
     assert np.mean(extremes % 1 == 0) < 0.5

@@ -1,4 +1,4 @@
-"""The benchmark's results in the terminal, and as JSON, CSV and one HTML file."""
+"""Reports the benchmark's results in the terminal, and as JSON, CSV and one HTML file."""
 
 import base64
 import csv
@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from firmware_bridge.files import safe_name
 from runtime.atomic import write_atomic
 from runtime.console import print_table
@@ -18,33 +18,30 @@ from train.benchmark.experiment import Result
 from train.benchmark.protocols import REGIMES
 from train.benchmark.report import charts, tables
 from train.benchmark.report.summary import Row, best_of, summarise
-from train.data.dataset import Dataset
+from train.data import Dataset
 from train.data.sources import chase
 from train.progress import log
 
 REPORTS = Path("reports")
+CSV_HEADER = "data regime device model figure mean deviation fold_mean fold_deviation best_seed best"
 
 
 def publish(data: Dataset, results: list[Result], folder: Path | None = None) -> None:
+    """Write the three files into `folder`, by default under reports/, and print the main tables."""
     skipped = list(dict.fromkeys(result.skipped for result in results if result.skipped))
     if not any(result.classes for result in results):
         raise UserError(skipped[0])
     for reason in skipped:
-        log(f"Some cells were skipped: {reason}")
+        log(f"Some experiments were skipped: {reason}")
     rows, on_chase, experiment = summarise(results), data.name == chase.NAME, results[0].experiment
-    name = data.name + " (simulated)" * (data.simulated and data.name != "simulated")
-    folder = folder or REPORTS / (
-        safe_name(name) + "-as-published" * experiment.as_published + "-quick" * bool(experiment.max_windows)
-    )
+    name = f"{data.name} (simulated)" if data.simulated and data.name != "simulated" else data.name
+    variants = {"-as-published": experiment.as_published, "-quick": experiment.max_windows}
+    folder = folder or REPORTS / "".join([safe_name(name), *(suffix for suffix in variants if variants[suffix])])
     document = {"data": name, "digest": data.digest, "simulated": data.simulated, "rows": rows, "cells": results}
     write_atomic(folder / "results.json", msgspec.json.encode(document))
-    write_atomic(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
+    write_atomic(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # The BOM tells Excel the encoding.
     write_atomic(folder / "report.html", _html(data, name, rows, results, skipped).encode())
-    for table in (
-        *tables.accuracy_tables(rows, on_chase, True),
-        tables.cost_table(rows, on_chase),
-        tables.alarm_table(rows),
-    ):
+    for table in tables.result_tables(rows, on_chase, brief=True):
         print_table(f"{name}: {table.title}", table.header, table.rows)
     print(f"Wrote report.html, results.json and results.csv in {folder}")
 
@@ -52,55 +49,36 @@ def publish(data: Dataset, results: list[Result], folder: Path | None = None) ->
 def _csv(name: str, rows: list[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(
-        [
-            "data",
-            "regime",
-            "device",
-            "model",
-            "figure",
-            "mean",
-            "deviation",
-            "fold_mean",
-            "fold_deviation",
-            "best_seed",
-            "best",
-        ]
-    )
+    writer.writerow(CSV_HEADER.split())
     for row in rows:
         names = [_inert(each) for each in (name, row.regime, row.device or "", row.model)]
-        for figure, spread in row.seeds.items():
-            folds = msgspec.structs.astuple(row.folds[figure]) if figure in row.folds else (None, None)
-            writer.writerow(
-                [*names, _inert(figure), spread.mean, spread.deviation, *folds, row.best_seed, row.best.get(figure)]
-            )
+        for metric, value in row.seeds.items():
+            folds = msgspec.structs.astuple(row.folds[metric]) if metric in row.folds else (None, None)
+            best = row.best_seed, row.best.get(metric)
+            writer.writerow([*names, _inert(metric), value.mean, value.std, *folds, *best])
     return text.getvalue()
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
 def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skipped: list[str]) -> str:
     on_chase, experiment = data.name == chase.NAME, results[0].experiment
-    turns = list(dict.fromkeys((each.experiment.regime, each.experiment.device) for each in results if each.classes))
-    shown = [turn for turn in turns if turn[0] == "cross" or (on_chase and turn == ("single", "router"))] or turns[:1]
+    settings = list(dict.fromkeys((each.experiment.regime, each.experiment.device) for each in results if each.classes))
+    shown = [each for each in settings if each == ("cross", None) or (on_chase and each == ("single", "router"))]
     details = []
-    for regime, device in shown:
+    for regime, device in shown or settings[:1]:
         here = [each for each in results if (each.experiment.regime, each.experiment.device) == (regime, device)]
         models = dict.fromkeys(each.experiment.model for each in here)
-        best = [
-            found for model in models if (found := best_of([each for each in here if each.experiment.model == model]))
-        ]
-        pictures = {
-            "Confusion matrices": charts.confusion_matrices(best),
-            "ROC curves, with AUC": charts.roc_curves(best),
-        }
+        best = list(filter(None, (best_of([each for each in here if each.experiment.model == m]) for m in models)))
+        pictures = {"Confusion matrices": charts.confusion_matrices(best), "ROC curves": charts.roc_curves(best)}
         if networks := [each for each in best if each.curve]:
             pictures["Training curves"] = charts.training_curves(networks)
         title = REGIMES[regime] + (f": {device}" if device else "")
         details.append((title, [tables.class_table(each, on_chase) for each in best], pictures))
+    own_protocol = () if experiment.as_published else published.OWN_PROTOCOL
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.from_string(files("train.benchmark.report").joinpath("report.html").read_text("utf-8")).render(
@@ -110,12 +88,8 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
         seeds=sorted({each.experiment.seed for each in results}),
         folds=max(each.experiment.folds for each in results),
         machines=sorted({each.machine for each in results if each.machine}),
-        tables=[
-            *tables.accuracy_tables(rows, on_chase, False),
-            tables.cost_table(rows, on_chase),
-            tables.alarm_table(rows),
-        ],
-        differences=(published.OWN_PROTOCOL * (not experiment.as_published) + published.EVERY_PROTOCOL) * on_chase,
+        tables=tables.result_tables(rows, on_chase, brief=False),
+        differences=(*own_protocol, *published.EVERY_PROTOCOL) if on_chase else (),
         skipped=skipped,
         traces=charts.example_traces(data, experiment.window),
         trade_off=charts.accuracy_against_latency([row for row in tables.headline(rows) if row.seeds]),

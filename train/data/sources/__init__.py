@@ -1,4 +1,4 @@
-"""From a path to a data set. A source is recognised by its layout."""
+"""Loads a data set from a path, whose layout tells which kind it is."""
 
 import unicodedata
 from dataclasses import replace
@@ -6,32 +6,36 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import UserError
 from runtime.events import UNFAMILIAR, UNVALIDATED
-from train.data.dataset import Dataset
-from train.data.sources import chase, folder, pmd, powerids, simulated, window_table
+from train.data import Dataset
 
 SIMULATED = "simulated"
 NONE_HOSTILE = "none"
 
 
 class Source(Struct, frozen=True):
+    """Where the data is and how to read it. A run stores this as source.json."""
+
     path: str = SIMULATED
     device: str | None = None
     hostile: tuple[str, ...] = ()
-    rate_hz: float | None = None  # these three supply what the user's files leave unsaid
+    rate_hz: float | None = None  # These three supply what the user's files do not state.
     column: str | None = None
     unit: str | None = None
-    classes: tuple[str, ...] = ()  # those that the user has seen, and so said of whether they are hostile
+    classes: tuple[str, ...] = ()  # The classes at the time when the user chose the hostile ones.
 
 
 def load_source(source: Source) -> Dataset:
+    """Load and check the data set of `source`."""
     _check_labels(data := _recognise(source))
     data = _with_hostile(data, source.hostile)
     return data.only(source.device) if source.device else data
 
 
 def _recognise(source: Source) -> Dataset:
+    from train.data.sources import chase, folder, pmd, powerids, simulated, window_table  # Not needed for --help.
+
     path = Path(source.path)
     if source.path == SIMULATED:
         return simulated.load()

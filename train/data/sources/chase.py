@@ -1,12 +1,11 @@
-"""CHASE'19, the paper's set: one MATLAB matrix a condition, with a window in each column."""
+"""Loads CHASE'19, the paper's data set: one MATLAB matrix per condition, with a window in each column."""
 
 from pathlib import Path
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
-from firmware_bridge.recording import Recording
-from train.data.dataset import Dataset
+from firmware_bridge import Recording, UserError
+from train.data import Dataset
 from train.data.sources.window_table import rows_as_recording
 from train.progress import track
 
@@ -16,7 +15,8 @@ RATE_HZ, WINDOW = 5000.0, 7500
 EVERY_DEVICE = ("camera", "router", "voice_assistant")
 UNSEEN_FAMILY = ("masuta_when_idle", "masuta_with_camera")
 
-# Variable: class, leading columns taken, devices. The router's recipe is the authors'; the others follow by analogy.
+# Each variable's class, the number of columns taken, and its devices.
+# The router's recipe is the authors' own, and the others follow by analogy.
 RECIPE = {
     "router": ("service", 1980, ("router",)),
     "router_ftp": ("service", 220, ("router",)),
@@ -34,11 +34,12 @@ RECIPE = {
 
 
 def find(path: Path) -> Path | None:
+    """Return the MATLAB file at or in `path`, if there is one."""
     return path if path.suffix.lower() == ".mat" else next(path.glob("Botnet_Detection.mat"), None)
 
 
 def load(path: Path) -> Dataset:
-    """The Masuta variables belong to no device, so only the unseen-family test meets them."""
+    """Load the set. The Masuta variables belong to no device, so only the unseen-family test meets them."""
     recipe = {**RECIPE, **dict.fromkeys(UNSEEN_FAMILY, ("botnet", None, ()))}
     found = {name: _read(path, name, *recipe[name][:2]) for name in track(recipe, f"Reading {NAME}")}
     if missing := [name for name in RECIPE if not found[name]]:
@@ -49,16 +50,16 @@ def load(path: Path) -> Dataset:
 
 
 def _read(path: Path, variable: str, label: str, count: int | None) -> Recording | None:
-    """One variable at a time, which keeps memory near the size of the float32 result."""
+    """Read one variable. Doing so one at a time keeps memory near the size of the float32 result."""
     from pymatreader import read_mat
 
     try:
         matrix = read_mat(path, variable_names=[variable]).get(variable)
-    except Exception as error:  # SciPy and h5py raise half a dozen kinds
+    except Exception as error:  # SciPy and h5py raise half a dozen kinds.
         raise UserError(f"{path} is not a whole MATLAB file ({error}); download it again") from None
     if matrix is None:
         return None
     if np.shape(matrix)[:1] != (WINDOW,):
-        raise UserError(f"{path}: {variable} has shape {np.shape(matrix)}; {NAME} has {WINDOW} rows, a window a column")
-    watts = np.reshape(matrix, (WINDOW, -1)).T[:count] / 1000  # the values seem to be milliwatts
+        raise UserError(f"{path}: {variable} has shape {np.shape(matrix)}; {NAME} has columns of {WINDOW} samples")
+    watts = np.reshape(matrix, (WINDOW, -1)).T[:count] / 1000  # The values seem to be milliwatts.
     return rows_as_recording(f"{path}:{variable}", watts, label, RATE_HZ, "W")

@@ -1,21 +1,21 @@
-"""The user's own recordings: `[device/]label/file`, or `[device/]file` where the file has a label column."""
+"""Loads the user's own recordings: `[device/]label/file`, or `[device/]file` where the file has a label column."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Recording, UserError
 from firmware_bridge.files import SUFFIXES, read_recording, safe_name
-from firmware_bridge.recording import Recording
 from firmware_bridge.units import same_rate
-from train.data.dataset import Dataset
+from train.data import Dataset
 from train.progress import track
 
 NOTES = {"readme", "license", "licence", "notes"}
 
 
 def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None) -> Dataset:
+    """Load a folder of recordings, or one recording with a label column."""
     root = path.resolve() if path.is_dir() else path.resolve().parent
     files = sorted(file for file in root.rglob("*") if _is_recording(file, root)) if path.is_dir() else [path.resolve()]
     if not files:
@@ -43,7 +43,7 @@ def _is_recording(file: Path, root: Path) -> bool:
 
 
 def _without_unlabelled(recording: Recording) -> Recording:
-    """Rows whose label is blank become unreadable samples, which no window takes."""
+    """Turn the rows whose label is blank into NaN, which no window takes."""
     named = [(first, label) for first, label in recording.labels if label]
     if not named:
         raise UserError(f"{recording.name}: its label column is empty; fill it in, or remove it")
@@ -56,9 +56,7 @@ def _without_unlabelled(recording: Recording) -> Recording:
 
 
 def _check_alike(recording: Recording, first: Recording) -> None:
-    if not recording.rate_hz or not first.rate_hz:
-        raise UserError(f"{recording.name} does not state its rate; give the samples a second with --rate")
-    if not same_rate(recording.rate_hz, first.rate_hz):
+    if not same_rate(recording.require_rate(), first.require_rate()):
         raise UserError(
             f"{recording.name} is at {recording.rate_hz:g} Hz but {first.name} is at {first.rate_hz:g} Hz; "
             "keep one rate in a data folder"
@@ -69,5 +67,5 @@ def _check_alike(recording: Recording, first: Recording) -> None:
             f"{first.unit or 'no stated unit'}; keep one quantity in a data folder, and state it with --unit"
         )
     if recording.simulated != first.simulated:
-        made_up, real = (recording, first) if recording.simulated else (first, recording)
-        raise UserError(f"{made_up.name} is from the simulator but {real.name} is not; move the simulated ones away")
+        simulated, real = (recording, first) if recording.simulated else (first, recording)
+        raise UserError(f"{simulated.name} is from the simulator but {real.name} is not; move the simulated ones away")

@@ -1,11 +1,11 @@
-"""PMD (Cathis et al., doi:10.1145/3696843.3696849): one board at 2 kHz. Its workloads stand in for devices."""
+"""Loads PMD (Cathis et al., doi:10.1145/3696843.3696849): one board at 2 kHz. Its workloads stand in for devices."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from firmware_bridge.files import read_recording
-from train.data.dataset import Dataset
+from train.data import Dataset
 from train.progress import track
 
 NAME = re.compile(r"(s\d+)_(b|m|s|cc)_\d{4}_\d+\.csv")
@@ -15,12 +15,12 @@ WINDOW = 7500
 
 
 def find(path: Path) -> list[Path]:
-    return sorted(
-        file for folder in (path, path / "data") for file in folder.glob("s*.csv") if NAME.fullmatch(file.name)
-    )
+    """Return PMD's files in `path`, if any."""
+    return sorted(file for file in (*path.glob("s*.csv"), *path.glob("data/s*.csv")) if NAME.fullmatch(file.name))
 
 
 def load(files: list[Path]) -> Dataset:
+    """Load the files, whose names give their workload and class."""
     recordings, workloads = [], []
     for file in track(files, "Reading PMD"):
         workload, kind = NAME.findall(file.name)[0]

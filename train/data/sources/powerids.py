@@ -1,4 +1,4 @@
-"""PowerIDS (Zhou et al., doi:10.1109/JIOT.2026.3702795): smart plugs at about 1 Hz, under its authors' protocol."""
+"""Loads PowerIDS (Zhou et al., doi:10.1109/JIOT.2026.3702795): smart plugs at about 1 Hz."""
 
 import re
 from dataclasses import replace
@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Recording, UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.files.delimited import read_table
-from firmware_bridge.recording import Recording
-from train.data.dataset import Dataset
+from train.data import Dataset
 from train.progress import track
 
 NAME = re.compile(r"(idle|active)(_\w*attack\w*)?\.csv1?")
@@ -18,24 +17,26 @@ CLASSES = {"0": "benign", "1": "attack"}
 
 
 def find(path: Path) -> list[Path]:
+    """Return PowerIDS's files under `path`, if any."""
     files = sorted(file for file in path.rglob("*.csv*") if NAME.fullmatch(file.name))
     return files if files and "under_attack" in read_table(files[0]).header else []
 
 
 def load(files: list[Path]) -> Dataset:
+    """Load the files, with the window, hop and split of the authors' protocol."""
     recordings = [_read(file) for file in track(files, "Reading PowerIDS")]
     rate_hz = round(float(np.median([each.rate_hz for each in recordings if each.rate_hz])), 3)
     # The authors count rows: their windows pay no heed to a file's own pace, or to holes in its timestamps.
     by_rows = tuple(replace(each, rate_hz=rate_hz, gaps=()) for each in recordings)
     devices = tuple((file.resolve().parent.name,) for file in files)
-    classes = tuple(CLASSES.values())
-    return Dataset("PowerIDS", by_rows, devices, classes, ("attack",), window=30, hop=10, tail=30, split="last fifth")
+    data = Dataset("PowerIDS", by_rows, devices, tuple(CLASSES.values()), ("attack",), window=30, hop=10, tail=30)
+    return replace(data, reference_models=("powerids_rf",), split="last fifth")
 
 
 def _read(file: Path) -> Recording:
     recording = read_recording(file)
     if unknown := {label for _, label in recording.labels} - set(CLASSES):
         raise UserError(f"{file}: under_attack is {min(unknown)!r}; PowerIDS has only 0 and 1 there")
-    mislabelled = "power_W" in read_table(file).header  # these hold milliwatts like the rest
+    mislabelled = "power_W" in read_table(file).header  # These files hold milliwatts like the rest.
     samples = recording.samples / np.float32(1000) if mislabelled else recording.samples
     return replace(recording, samples=samples, labels=tuple((first, CLASSES[flag]) for first, flag in recording.labels))

@@ -1,15 +1,16 @@
-"""The built-in simulator's three devices in four states."""
+"""Generates a data set from the simulator's three devices in four states."""
 
 from itertools import product
 
 from firmware_bridge.simulation.devices import DEVICES, STATES, simulate
-from train.data.dataset import Dataset
+from train.data import Dataset
 
-RECORDINGS = 60  # of each device and state; drift and workload differ between them
+RECORDINGS = 60  # Per device and state. Drift and workload differ between them.
 SECONDS = 6
 
 
 def load(recordings: int = RECORDINGS) -> Dataset:
+    """Simulate this many recordings of each device in each state."""
     plan = list(product(DEVICES, STATES, range(recordings)))
-    made = tuple(simulate(device, state, SECONDS, seed) for device, state, seed in plan)
-    return Dataset("simulated", made, tuple((device,) for device, _, _ in plan), STATES, ("botnet",))
+    takes = tuple(simulate(device, state, SECONDS, seed) for device, state, seed in plan)
+    return Dataset("simulated", takes, tuple((device,) for device, _, _ in plan), STATES, ("botnet",))

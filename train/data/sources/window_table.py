@@ -1,4 +1,4 @@
-"""A table with one window a row and a label column, as CSV or NPZ. This serves the paper's three-class set."""
+"""Loads a CSV or NPZ table with one window per row and a label column, such as the paper's three-class set."""
 
 import re
 from collections import Counter
@@ -8,35 +8,32 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.errors import UserError
+from firmware_bridge import Recording, UserError
 from firmware_bridge.files.delimited import read_table
 from firmware_bridge.parsing import column_names
-from firmware_bridge.recording import Recording
-from train.data.dataset import Dataset
+from train.data import Dataset
 from train.data.splits import MIN_WINDOW
 from train.progress import log
 
-MAX_PER_CLASS = 3000  # as in the paper
+MAX_PER_CLASS = 3000  # The paper takes this many.
 MIN_PER_CLASS = 10
 
 
 def holds_windows(path: Path) -> bool:
-    """A recording can be wide too, but then one of its other columns is a power or a current."""
+    """Tell whether `path` is such a table. A wide recording differs in having a column of power or current."""
     if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
         header = read_table(path).header
         columns = _sample_columns(header)
         others = [header[index] for index in sorted(set(range(len(header))) - set(columns))]
-        return len(columns) >= MIN_WINDOW and not (
-            column_names.measuring(others, "W") or column_names.measuring(others, "A")
-        )
+        return len(columns) >= MIN_WINDOW and not any(column_names.measuring(others, unit) for unit in "WA")
     return path.suffix.lower() == ".npz"
 
 
 def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
-    """Repeated and unreadable rows are left out, and the classes cut to one size."""
+    """Load the table without its repeated and unreadable rows, and cut its classes to one size."""
     windows, labels, own_unit = _read_npz(path) if path.suffix.lower() == ".npz" else _read_csv(path)
     if not rate_hz or not 0 < rate_hz < np.inf:
-        raise UserError(f"{path} does not state its rate; give the samples a second with --rate")
+        raise UserError(f"{path} does not state its rate; give the samples per second with --rate")
     base, factor = column_names.conversion("", own_unit, unit)
     usable = np.flatnonzero(np.isfinite(windows).all(axis=1) & (labels != ""))
     distinct = np.array(sorted({hash(windows[row].tobytes()): row for row in usable[::-1]}.values()), int)
@@ -45,32 +42,26 @@ def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
     classes, counts = np.unique(labels[distinct], return_counts=True)
     if counts.min() < MIN_PER_CLASS:
         rare = str(classes[counts.argmin()])
-        raise UserError(
-            f"{path}: class {rare!r} has {counts.min()} rows, and all would be cut to that; correct or remove them"
-        )
+        raise UserError(f"{path}: class {rare!r} has only {counts.min()} rows; correct or remove them")
     size = min(counts.min(), MAX_PER_CLASS)
-    log(
-        f"{path.name}: {len(windows)} rows, {len(windows) - len(usable)} unreadable, {len(usable) - len(distinct)} "
-        f"repeated; keeping {size} of each class"
-    )
+    unreadable, repeated = len(windows) - len(usable), len(usable) - len(distinct)
+    log(f"{path.name}: {len(windows)} rows, {unreadable} unreadable, {repeated} repeated; keeping {size} per class")
     recordings = []
     for label in classes.tolist():
         rows = np.sort(np.random.RandomState(0).choice(distinct[labels[distinct] == label], size, replace=False))
         recordings.append(rows_as_recording(f"{path}:{label}", windows[rows] * factor, label, rate_hz, base))
-    devices = ((path.stem,),) * len(recordings)
-    return Dataset(
-        path.name, tuple(recordings), devices, tuple(classes.tolist()), (), windows.shape[1], split="by time"
-    )
+    devices, window = ((path.stem,),) * len(recordings), windows.shape[1]
+    return Dataset(path.name, tuple(recordings), devices, tuple(classes.tolist()), (), window, split="by time")
 
 
 def rows_as_recording(name: str, rows: NDArray, label: str, rate_hz: float, unit: str | None) -> Recording:
-    """A gap after each row keeps any window from running across two."""
+    """Join rows [n, window] into a recording, with a gap after each so that no window runs across two."""
     gaps = tuple(range(rows.shape[1], rows.size, rows.shape[1]))
     return Recording(name, np.ascontiguousarray(rows, np.float32).ravel(), rate_hz, unit, gaps, ((0, label),))
 
 
 def _sample_columns(header: list[str]) -> list[int]:
-    """The largest family of names that differ only in their numbers. Any other column could give the label away."""
+    """Return the largest family of columns whose names differ only in numbers. Any other could give the label away."""
     families = [re.sub(r"[\d.]+", "0", name.casefold()) for name in header]
     (largest, _), *_ = Counter(families).most_common(1)
     return [index for index, family in enumerate(families) if family == largest]
@@ -84,9 +75,7 @@ def _read_csv(path: Path) -> tuple[NDArray, NDArray, str | None]:
     if len(labels) != 1:
         raise UserError(f"{path} has no one label column; head the column of classes with 'label'")
     if unused := sorted(set(range(len(header))) - {*columns, *labels}):
-        log(
-            f"{path.name}: these columns are not taken as samples: {', '.join(repr(header[index]) for index in unused)}"
-        )
+        log(f"{path.name}: these columns are not samples: {', '.join(repr(header[index]) for index in unused)}")
     rows = [
         (table.numbers([row[index] for index in columns]).astype(np.float32), row[labels[0]].strip())
         for row in table.rows
@@ -99,9 +88,7 @@ def _read_npz(path: Path) -> tuple[NDArray, NDArray, None]:
     try:
         arrays = dict(np.load(path))
     except (ValueError, EOFError, BadZipFile, TypeError):
-        raise UserError(
-            f"{path} is damaged or holds Python objects; save numbers and strings with numpy.savez"
-        ) from None
+        raise UserError(f"{path} is damaged or holds Python objects; save plain arrays with numpy.savez") from None
     windows = [array for array in arrays.values() if array.ndim == 2 and array.dtype.kind in "fiu"]
     labels = [array for array in arrays.values() if windows and array.shape == windows[0].shape[:1]]
     labels = [arrays[name] for name in arrays if name in ("y", "label", "labels")] if len(labels) > 1 else labels

@@ -1,36 +1,19 @@
 """The paper's five networks, in plain `torch.nn`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from train.models.networks import shapes
+from runtime import Predict
+from train.models.fitted import Weights
+from train.models.networks import Network, shapes
+from train.models.networks.shapes import Sizes
 
 
-@dataclass(frozen=True)
-class Sizes:
-    filters: int = 0
-    hidden: int = 0
-    width: int = 0
-    feedforward: int = 0
-
-
-PAPER_SIZES = {
-    "cnn": Sizes(filters=10),
-    "cnn_rf": Sizes(filters=10),
-    "lstm": Sizes(hidden=128),
-    "transformer": Sizes(width=128, feedforward=256),
-    "cnn_lstm": Sizes(filters=16, hidden=128),
-    "cnn_transformer": Sizes(filters=16, width=128, feedforward=256),
-}
-
-
-class Network(nn.Module):
-    """Raw windows to logits. A part whose size is 0 is left out, which gives each of the five."""
+class Classifier(nn.Module):
+    """Maps raw windows to logits. A stage whose size is 0 is left out, which gives each of the five networks."""
 
     epsilon: Tensor
     position: Tensor
@@ -62,6 +45,7 @@ class Network(nn.Module):
         self.classify = nn.Linear(sizes.hidden or sizes.width or features, classes)
 
     def embed(self, windows: Tensor) -> Tensor:
+        """Return the last layer's input [n, k] for raw windows [n, window]."""
         centred = windows - windows.mean(1, keepdim=True)
         x = centred / torch.sqrt((centred * centred).mean(1, keepdim=True) + self.epsilon)
         steps, features = self.frames
@@ -77,19 +61,24 @@ class Network(nn.Module):
         return x.flatten(1)
 
     def forward(self, windows: Tensor) -> Tensor:
+        """Return logits [n, classes] for raw windows [n, window]."""
         return self.classify(self.embed(windows))
 
-    def weights(self) -> dict[str, NDArray]:
+    def weights(self) -> Weights:
+        """Copy the state dict into NumPy arrays."""
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
 
-def from_state_dict(weights: Mapping[str, NDArray], window: int) -> Network:
-    """The network that has these weights, ready to predict. Their shapes give its sizes."""
-    names = ("conv.weight", "lstm.weight_hh_l0", "project.weight", "encoder.layers.0.linear1.weight")
-    filters, gates, width, feedforward = (len(weights.get(name, ())) for name in names)
-    network = Network(Sizes(filters, gates // 4, width, feedforward), window, len(weights["classify.bias"]), 0.0)
-    network.load_state_dict({name: torch.tensor(weights[name]) for name in network.state_dict()})
-    return network.eval()
+def from_state_dict(network: Network, window: int) -> Classifier:
+    """Return the module that has the sizes and weights of `network`, ready to predict."""
+    module = Classifier(network.sizes, window, len(network.weights["classify.bias"]), 0.0)
+    module.load_state_dict({name: torch.tensor(network.weights[name]) for name in module.state_dict()})
+    return module.eval()
+
+
+def as_numpy_function(function: Callable[[Tensor], Tensor], device: str) -> Predict:
+    """Wrap a function of tensors on `device` as a function of NumPy arrays."""
+    return torch.inference_mode()(lambda windows: function(torch.from_numpy(windows).to(device)).cpu().numpy())
 
 
 def _sinusoids(steps: int, width: int) -> Tensor:

@@ -1,0 +1,39 @@
+"""Writes a model's head as ONNX nodes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from export.folding import linear
+from export.to_onnx.layers.base import Layers
+from export.to_onnx.trees import round_leaves
+from train.models.fitted import FittedModel, GraphHead
+from train.models.networks import Linear
+from train.models.trees import TreeHead, Trees
+from train.onnx_builder import Value
+
+
+def head_probabilities(g: Layers, x: Value, model: FittedModel, is_real: NDArray[np.bool_] | None) -> Value:
+    """Add the head on its input `x` [batch, k]. `is_real` [k] marks the columns that are not padding, if any are."""
+    head, columns = model.head, None if is_real is None else np.flatnonzero(is_real)
+    if isinstance(head, TreeHead):
+        trees = head.trees()
+        return tree_probabilities(g, x, trees if columns is None else trees._replace(feature=columns[trees.feature]))
+    if isinstance(head, Linear) and is_real is not None:
+        g.precisions["classifier"], (matrix, bias) = "float32", linear(head.weights, "classify.")
+        padded = np.zeros((len(is_real), len(bias)))
+        padded[is_real] = matrix
+        return g.op.Softmax(g.op.Gemm(x, g.constant(padded), g.constant(bias)))
+    assert isinstance(head, GraphHead)
+    g.precisions[head.layer_name] = "float32"
+    return head.graph(g, x if columns is None else g.op.Gather(x, g.constant(columns, np.int64), axis=1), model.card)
+
+
+def tree_probabilities(g: Layers, features: Value, trees: Trees) -> Value:
+    """Add a forest or boosted trees, and return their probabilities [batch, classes]."""
+    g.precisions["tree thresholds"] = g.precisions["tree leaves"] = "float32"
+    if g.precision == "int8":
+        trees, g.precisions["tree leaves"] = round_leaves(trees), "8-bit values, shared between leaves"
+    if trees.base is not None:
+        return g.op.Softmax(g.op.Add(g.sum_trees(features, trees), g.constant(trees.base)))
+    # Whole multiples of 2 ** -24 add exactly in any order, so no sum passes 1 and every engine sees the same ties.
+    return g.sum_trees(features, trees._replace(scores=np.floor(np.maximum(trees.scores, 0) * 2**24) / 2**24))

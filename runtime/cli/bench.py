@@ -1,0 +1,40 @@
+"""`powerrt bench`."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+from firmware_bridge import Settings
+from firmware_bridge.cli import Json, option_group
+from firmware_bridge.ports import open_ports
+from runtime.cli.options import EngineName, port_settings
+from runtime.engines import default_engine
+from runtime.model import DEMO, MODELS
+
+
+@option_group("settings", port_settings)
+def bench_command(
+    settings: Settings,
+    files: Annotated[list[Path] | None, Argument(metavar="FILE...", help="By default, all in models/.")] = None,
+    target: Annotated[str | None, Option(metavar="NAME", help="By default, each that runs here.")] = None,
+    engine: EngineName = None,
+    seconds: Annotated[float, Option(min=0.01, metavar="N", help="How long each timing runs.")] = 0.5,
+    meter: Annotated[str | None, Option(metavar="PORT", help="A monitor on this machine's own supply.")] = None,
+    json: Json = False,
+) -> None:
+    """Measure latency, throughput, memory and energy on this machine."""
+    from runtime.profiling.energy import port_sensor
+    from runtime.profiling.profile import print_profiles, profile_file
+
+    files, engine = files or sorted(MODELS.glob("*.onnx")) or [DEMO], engine or (target and default_engine(target))
+    with ExitStack() as stack:
+        sensor = port_sensor(meter, stack.enter_context(open_ports([meter], settings))) if meter else None
+        profiles = [profile for file in files for profile in profile_file(file, engine, seconds, sensor)]
+    if json:
+        sys.stdout.write(msgspec.json.Encoder().encode_lines(profiles).decode())
+    else:
+        print_profiles(profiles)

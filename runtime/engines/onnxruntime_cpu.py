@@ -1,0 +1,72 @@
+"""Runs a model with ONNX Runtime on the CPU."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from firmware_bridge import Floats, UserError
+from runtime.card import Card
+from runtime.engines import check_finite
+from runtime.model_file import ModelFile
+
+CPU = "CPUExecutionProvider"
+SAMPLES_PER_CALL = 1 << 18  # Larger batches fall out of the cache and get slower.
+WINDOWS_PER_CALL = 64  # An SVM's scratch memory grows with windows times support vectors.
+
+
+def session_options(threads: int = 1) -> ort.SessionOptions:
+    """Return the settings that every session of ours uses."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Failures arrive as exceptions anyway.
+    # Spinning workers would burn power on a device whose power we may be watching.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def open_session(model: bytes, options: ort.SessionOptions | None = None, provider: Any = CPU) -> ort.InferenceSession:
+    """Open a serialised ONNX model on one execution provider, with no fallback to another."""
+    options, slow = options or session_options(), ["SkipLayerNormFusion"]  # Its kernel is slower than its parts.
+    return ort.InferenceSession(model, options, [provider], enable_fallback=False, disabled_optimizers=slow)
+
+
+class OrtEngine:
+    """An `Engine` around one ONNX Runtime session."""
+
+    def __init__(self, session: ort.InferenceSession, card: Card) -> None:
+        self._session, threads = session, session.get_session_options().intra_op_num_threads
+        self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' if threads > 1 else ''}"
+        self.max_batch = min(max(SAMPLES_PER_CALL // card.window, 1), WINDOWS_PER_CALL) * threads
+        # Binding buffers once saves a third of a small model's time on a single window.
+        self._window = np.zeros((1, card.window), np.float32)
+        self._answer = np.zeros((1, len(card.classes)), np.float32)
+        self._binding = self._session.io_binding()
+        self._binding.bind_ortvalue_input("samples", ort.OrtValue.ortvalue_from_numpy(self._window))
+        self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
+        self._normalised = np.zeros((1, 1, card.window), np.float32)
+        if any(output.name == "normalised" for output in session.get_outputs()):
+            self._binding.bind_ortvalue_output("normalised", ort.OrtValue.ortvalue_from_numpy(self._normalised))
+
+    def run(self, windows: Floats) -> Floats:
+        if len(windows) > 1:
+            check_finite(windows)
+            return self._session.run(["probabilities"], {"samples": windows})[0]
+        self._window[...] = windows
+        self._session.run_with_iobinding(self._binding)
+        # A bad sample turns this into NaN or 0, so a network's good windows need no pass of their own.
+        if not abs(self._normalised.item(0)) > 0:
+            check_finite(self._window)
+        return self._answer.copy()
+
+
+def check() -> None:
+    """Do nothing, since there is always a CPU."""
+
+
+def start(file: ModelFile, threads: int) -> OrtEngine:
+    """Open `file` in a session with this many threads."""
+    try:
+        return OrtEngine(open_session(file.content, session_options(threads)), file.card)
+    except Exception:  # ONNX Runtime's errors share no narrower base.
+        raise UserError(f"ONNX Runtime {ort.__version__} cannot read {file.path}; copy or export it again") from None
