@@ -1,14 +1,21 @@
 """The model card: the metadata in which a model file describes itself."""
 
+from typing import Annotated
+
 import msgspec
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from firmware_bridge import Floats, UserError
 
 FORMAT = 1
 METADATA_KEY = "powerrt"
 NORMAL, ANOMALOUS = "normal", "anomalous"  # The classes of a model that learns from normal windows alone.
+MIN_WINDOW, MAX_WINDOW = 16, 65_536
+
+Positive = Annotated[float, Meta(gt=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
+Length = Annotated[int, Meta(ge=MIN_WINDOW, le=MAX_WINDOW)]
 
 
 class Origin(Struct, frozen=True):
@@ -25,16 +32,16 @@ class TrainingRange(Struct, frozen=True):
     """The lowest and highest mean and standard deviation of the training windows, and their longest flat stretch."""
 
     level: tuple[float, float]
-    std: tuple[float, float] = field(name="spread")
-    longest_flat: int  # samples
+    std: tuple[NotNegative, NotNegative] = field(name="spread")
+    longest_flat: Annotated[int, Meta(ge=0)]  # samples
 
 
 class AlarmSettings(Struct, frozen=True):
     """The CUSUM test's parameters. Each window adds its clipped log-odds of being hostile, less the allowance."""
 
-    threshold: float
-    clip: float
-    allowance: float
+    threshold: Positive
+    clip: Positive
+    allowance: NotNegative
     false_alarms_per_day: float = field(name="false_alarms_a_day")  # The threshold was set for this budget.
     normal_seconds: float  # The threshold rests on this much held-out normal data.
 
@@ -42,7 +49,7 @@ class AlarmSettings(Struct, frozen=True):
 class KnownAnswer(Struct, frozen=True):
     """A self-test. Its window is synthetic, so the file stays small and reveals no training data."""
 
-    seed: int
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
     level: float
     std: float = field(name="spread")
     probabilities: tuple[float, ...] = ()
@@ -57,14 +64,14 @@ class KnownAnswer(Struct, frozen=True):
 class Card(Struct, frozen=True, kw_only=True):
     """Everything that the runtime needs besides the graph. docs/export.md describes the stored keys."""
 
-    format: int = FORMAT
+    format: Annotated[int, Meta(ge=1)] = FORMAT
     model: str
     classes: tuple[str, ...]
     hostile: tuple[str, ...]
-    window: int
-    tail: int  # A window's label is about this many of its last samples, usually all.
-    rate_hz: float
-    unit: str | None
+    window: Length
+    tail: Length  # A window's label is about this many of its last samples, usually all.
+    rate_hz: Annotated[float, Meta(ge=1e-6, le=1e9)]
+    unit: Annotated[str, Meta(pattern="^[WA]$")] | None
     trained_on: Origin
     training_range: TrainingRange = field(name="familiar")
     normal: dict[str, tuple[float, float, float]] = {}  # Each summary statistic's low, median and high value.
@@ -74,8 +81,8 @@ class Card(Struct, frozen=True, kw_only=True):
     precision: str = "float32"
     layers: dict[str, str] = {}  # Each layer's precision.
     compression: str | None = None
-    known_answers: tuple[KnownAnswer, ...] = ()
-    tolerance: float = 0.0
+    known_answers: Annotated[tuple[KnownAnswer, ...], Meta(max_length=64)] = ()
+    tolerance: Annotated[float, Meta(ge=0, le=0.25)] = 0.0
 
     def describe(self) -> str:
         """Return one line that names the model, its precision, its input and its training data."""
@@ -88,11 +95,30 @@ class _Version(Struct):
 
 
 def read_card(text: str | bytes, name: object) -> Card:
-    """Parse a card's JSON. `name` is what an error calls its file."""
+    """Parse and check a card's JSON. `name` is what an error calls its file."""
     try:
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
             raise UserError(f"{name} has format {version} and this powerrt reads up to {FORMAT}; upgrade powerrt")
-        return msgspec.json.decode(text, type=Card)
-    except msgspec.DecodeError as error:
+        card = msgspec.json.decode(text, type=Card)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"the card of {name} is damaged ({error}); make it again") from None
+    if fault := _fault(card):
+        raise UserError(f"the card of {name} is damaged ({fault}); make it again")
+    return card
+
+
+def _fault(card: Card) -> str | None:
+    """Return what makes a card unusable although each of its fields is valid alone, or None."""
+    classes, seen = set(card.classes), card.training_range
+    if len(classes) < max(len(card.classes), 2) or not set(card.hostile) < classes:
+        return "it needs two or more different classes, some of which are not hostile"
+    if card.tail > card.window:
+        return "its tail is longer than its window"
+    if seen.level[0] > seen.level[1] or seen.std[0] > seen.std[1]:
+        return "its familiar range is upside down"
+    if not card.alarm or card.alarm.allowance >= card.alarm.clip:
+        return "it has no alarm settings with which an alarm could be raised"
+    if any(len(known.probabilities) != len(classes) for known in card.known_answers):
+        return "a known answer does not have one probability per class"
+    return None

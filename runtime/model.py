@@ -51,16 +51,31 @@ def load(path: str | Path, target: str | None = None, threads: int = 1, engine: 
     It runs on `engine`, or else on the default engine of `target`, or else on that of the file's own target.
     """
     file = read_model_file(Path(path))
-    card = file.card
-    model = Model(card, start_engine(engine or default_engine(target or card.target), file, threads), str(path))
-    for known in card.known_answers:
-        error = np.abs(model.predict(known.window(card.window)[None])[0] - known.probabilities).max()
-        if not error <= card.tolerance:
-            raise UserError(
-                f"{path} misses a known answer by {error:.3g} (allowed: {card.tolerance:g}) with "
-                f"{model.engine.description}; export it again, or use another target or version"
-            )
+    model = Model(
+        file.card, start_engine(engine or default_engine(target or file.card.target), file, threads), str(path)
+    )
+    _replay_known_answers(model)
     return model
+
+
+def _replay_known_answers(model: Model) -> None:
+    """Run them singly and as one batch, since an engine has a path for each."""
+    card = model.card
+    windows = np.array([known.window(card.window) for known in card.known_answers])
+    expected = np.array([known.probabilities for known in card.known_answers])
+    try:
+        answers = np.array([np.concatenate([model.predict(each[None]) for each in windows]), model.predict(windows)])
+        error = np.abs(answers.reshape(2, *expected.shape) - expected).max()
+    except UserError:
+        raise
+    except Exception:  # Each engine has errors of its own for a wrong name, type or shape.
+        shapes = f"samples [n, {card.window}] to probabilities [n, {len(card.classes)}]"
+        raise UserError(f"the graph of {model.name} does not map {shapes} as its card says; export it again") from None
+    if not error <= card.tolerance:
+        raise UserError(
+            f"{model.name} misses a known answer by {error:.3g} (allowed: {card.tolerance:g}) with "
+            f"{model.engine.description}; export it again, or use another target or version"
+        )
 
 
 def load_newest(target: str | None = None, engine: str | None = None) -> Model:

@@ -33,7 +33,10 @@ def read_model_file(path: Path) -> ModelFile:
         raise UserError(f"{path} is truncated, damaged or not an ONNX file; copy or export it again") from None
     if METADATA_KEY.encode() not in metadata:
         raise UserError(f"{path} is not a powerrt model: it has no card; make one with: python -m export --int8")
-    return ModelFile(path, content, read_card(metadata[METADATA_KEY.encode()], path))
+    card = read_card(metadata[METADATA_KEY.encode()], path)
+    if not card.known_answers:
+        raise UserError(f"the card of {path} has no known answers to check it by; export it again")
+    return ModelFile(path, content, card)
 
 
 def _fields(message: bytes, number: int | None = None) -> list[Any]:

@@ -3,6 +3,7 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from export.to_onnx.build import with_card
 from firmware_bridge.errors import UserError
 from runtime import load
+from runtime.card import AlarmSettings, TrainingRange
 from runtime.engines import cuda
 from runtime.model import DEMO, load_newest
 from runtime.profiling.timing import Timer
@@ -68,6 +70,53 @@ def test_a_wrong_known_answer_or_a_newer_format_is_refused(tmp_path):
         load(edited(tmp_path / "wrong.onnx", known_answers=(wrong,)))
     with pytest.raises(UserError, match=r"format 2 .* upgrade powerrt"):
         load(edited(tmp_path / "newer.onnx", format=2))
+
+
+BAD_CARDS = {
+    "a huge window": ({"window": 10**9}, "window"),
+    "another window": ({"window": 9000}, "does not map|cannot read|shape"),
+    "a rate of 0": ({"rate_hz": 0}, "rate_hz"),
+    "a negative tail": ({"tail": -5}, "tail"),
+    "a long tail": ({"tail": 7501}, "tail is longer"),
+    "volts": ({"unit": "V"}, "unit"),
+    "a class twice": ({"classes": ("idle", "idle", "reboot", "botnet")}, "different classes"),
+    "too few classes": ({"classes": ("idle", "botnet")}, "one probability per class"),
+    "an unknown hostile class": ({"hostile": ("mirai",)}, "not hostile"),
+    "no alarm": ({"alarm": None}, "no alarm settings"),
+    "no possible alarm": ({"alarm": AlarmSettings(8, 7, 7, 1, 1)}, "no alarm settings"),
+    "a threshold of 0": ({"alarm": AlarmSettings(0, 7, 0, 1, 1)}, "threshold"),
+    "a range upside down": ({"training_range": TrainingRange((3, 1), (0, 1), 0)}, "upside down"),
+    "no known answers": ({"known_answers": ()}, "no known answers"),
+    "a tolerance for anything": ({"tolerance": 1}, "tolerance"),
+    "an unknown target": ({"target": "npu"}, "no target"),
+}
+
+
+@pytest.mark.parametrize("case", BAD_CARDS)
+def test_a_card_is_checked_on_loading(tmp_path, case):
+    changes, message = BAD_CARDS[case]
+    with pytest.raises(UserError, match=message):
+        load(edited(tmp_path / "bad.onnx", **changes))
+
+
+def test_outputs_are_found_by_name_and_an_extra_one_is_ignored(tmp_path):
+    graph, windows = onnx.load(DEMO), small_run("cnn")[1].test[:3].samples()
+    graph.graph.node.append(onnx.helper.make_node("Neg", ["samples"], ["extra"]))
+    graph.graph.output.insert(0, onnx.helper.make_tensor_value_info("extra", onnx.TensorProto.FLOAT, None))
+    onnx.save(graph, tmp_path / "extra.onnx")
+    for batch in (windows[:1], windows):
+        assert load(tmp_path / "extra.onnx").predict(batch) == pytest.approx(load(DEMO).predict(batch), abs=1e-5)
+
+
+def test_random_damage_gives_a_model_or_a_message(tmp_path):
+    random, content = np.random.default_rng(0), DEMO.read_bytes()
+    card_start = content.rindex(b'{"format"')
+    for trial in range(150):
+        damaged = bytearray(content)
+        damaged[random.integers(card_start - 40, len(content))] = random.choice(list(b'0123456789-e"\xff'))
+        (tmp_path / "damaged.onnx").write_bytes(damaged[: random.integers(len(content))] if trial < 20 else damaged)
+        with suppress(UserError):
+            assert load(tmp_path / "damaged.onnx", engine="onnxruntime").window == 7500
 
 
 @no_gpu

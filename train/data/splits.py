@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge import UserError
+from runtime.card import MAX_WINDOW, MIN_WINDOW
 from train.data.dataset import Dataset, Span
 from train.data.windows import Windows, make_windows
 
 SHARES = (0.7, 0.15, 0.15)
 ENOUGH_RECORDINGS = 5  # A class with fewer, or with a third of its time in one, is split by time.
 WINDOWS_PER_BLOCK, MAX_BLOCKS = 40, 20
-MIN_WINDOW, MAX_WINDOW = 16, 65_536
 
 
 class Split(NamedTuple):

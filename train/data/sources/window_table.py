@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from firmware_bridge import Recording, UserError
 from firmware_bridge.files.delimited import read_table
 from firmware_bridge.parsing import column_names
+from runtime.card import MIN_WINDOW
 from train.data import Dataset
-from train.data.splits import MIN_WINDOW
 from train.progress import log
 
 MAX_PER_CLASS = 3000  # The paper takes this many.
