@@ -2,13 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated
+from collections.abc import Callable, Collection
+from functools import partialmethod, wraps
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from firmware_bridge import UserError
+from firmware_bridge.text import printable
 
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples per second, if the source does not say.")]
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the power, if there are several.")]
@@ -16,7 +18,7 @@ Unit = Annotated[str | None, typer.Option(metavar="UNIT", help="W, mW, A, mA or 
 Json = Annotated[bool, typer.Option("--json", help="Write one JSON object per line.")]
 
 PACKAGES_BY_EXTRA = {
-    "fit": ["joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
+    "fit": ["filelock", "joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
     "train": ["jinja2", "pymatreader", "torch"],
     "gpu": ["pynvml"],
     "dask": ["distributed"],
@@ -25,9 +27,43 @@ PACKAGES_BY_EXTRA = {
 }
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_lost_options(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_lost_options(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class _App(typer.Typer):
+    command = partialmethod(typer.Typer.command, cls=_Command)
+
+
+def _refuse_lost_options(command: TyperCommand | TyperGroup, context: Any, args: list[str]) -> None:
+    """Refuse what the parser would drop: all but the last of a repeated option, and options before a subcommand."""
+    _, rest, given = command.make_parser(context).parse_args(list(args))
+    for option in given:
+        if given.count(option) > 1 and not option.multiple:
+            raise UserError(f"{option.opts[0]} is given more than once; it takes one value, which applies throughout")
+    if given and rest and rest[0] in getattr(command, "commands", ()) and "--help" not in args:
+        raise UserError(f"options go after the command; move {given[0].opts[0]} behind {rest[0]!r}")
+
+
 def new_app() -> typer.Typer:
-    """Return a Typer app with plain output and no shell completion."""
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    """Return a Typer app with plain output and no shell completion, which never drops an option."""
+    return _App(cls=_Group, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def refuse_options(context: typer.Context, names: Collection[str], reason: str) -> None:
+    """Raise `UserError` if the user gave one of the named parameters, which would have no effect for `reason`."""
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source and source.name == "COMMANDLINE":
+            raise UserError(f"{option.opts[0]} has no effect {reason}; leave it out")
 
 
 def run_app(app: typer.Typer) -> None:
@@ -45,7 +81,7 @@ def run_app(app: typer.Typer) -> None:
         if not (extras := [extra for extra, packages in PACKAGES_BY_EXTRA.items() if package in packages]):
             raise
         message = f'this needs {package}; in the powerrt folder, run: pip install ".[{extras[0]}]"'
-    print("error:", " ".join(message.split()), file=sys.stderr)
+    print("error:", printable(" ".join(message.split())), file=sys.stderr)
     sys.exit(2)
 
 

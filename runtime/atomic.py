@@ -1,6 +1,8 @@
 """Writes files so that they appear whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,3 +20,9 @@ def write_atomic(path: Path, content: bytes | dict[str, bytes]) -> None:
                 stream.flush()
                 os.fsync(stream.fileno())
         draft.replace(path)
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """Yield `path`, and then the same with -2, -3 and so on after its name, for an output that must replace nothing."""
+    yield path
+    yield from (path.with_name(f"{path.name}-{number}") for number in count(2))

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 
-from runtime.outputs.lines import printable
+from firmware_bridge.text import printable
 
 PIPED_WIDTH = 250  # This is wide enough that nothing wraps in a file.
 

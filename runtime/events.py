@@ -1,102 +1,117 @@
 """The events that watching reports. `--json` writes them as they are, and `str` gives the line for people."""
 
+from abc import abstractmethod
+
 from msgspec import Struct
 
 from runtime.profiling.timing import Latency
 
-UNFAMILIAR, UNVALIDATED, SILENT = "unfamiliar", "unvalidated", "silent"
+LEARNING, GUARDED, ALARM, BLIND = STATES = ("learning", "guarded", "alarm", "blind")
+UNFAMILIAR, UNVALIDATED = "unfamiliar", "unvalidated"  # The labels of windows that get none of the model's classes.
+SILENT = "silent"  # The reason of an alarm for a source that gives nothing to judge.
 
 
 class Event(Struct, tag_field="event", tag=str.lower):
     """The base of all events. In JSON, the key `event` names the kind."""
 
 
-class Verdict(Event, tag="window"):
-    """The model's answer on one window. `start` counts the source's samples from 0."""
+class _Stateful(Event, kw_only=True):
+    state: str = LEARNING  # As a keyword, it comes after the fields of each subclass.
+
+
+class DeviceEvent(_Stateful):
+    """An event of one source, with the state that its device is in after the event."""
 
     source: str
+
+    def __str__(self) -> str:
+        return f"{self.source}  {self.describe()}  [{self.state}]"
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return the line for people, without the source and the state."""
+
+
+class Verdict(DeviceEvent, tag="window"):
+    """The model's answer on one window. `start` counts the source's samples from 0."""
+
     start: int
     label: str
     probabilities: dict[str, float]
     latency_us: float
     simulated: bool
 
-    def describe(self) -> str:
+    def answer(self) -> str:
         """Return the label, with its probability if it is one of the model's classes."""
         return f"{self.label} {self.probabilities[self.label]:.0%}" if self.label in self.probabilities else self.label
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         note = "  (simulated)" if self.simulated else ""
-        return f"{self.source}  {self.start:>9}  {self.describe():<20} {self.latency_us:7.0f} µs{note}"
+        return f"{self.start:>9}  {self.answer():<20} {self.latency_us:7.0f} µs{note}"
 
 
-class Gap(Event):
+class Gap(DeviceEvent):
     """Samples were lost or could not be used."""
 
-    source: str
     start: int
     reason: str
     lost: int | None = None
 
-    def __str__(self) -> str:
-        return f"{self.source}  {self.start:>9}  gap: {self.reason}" + (f" ({self.lost} lost)" if self.lost else "")
+    def describe(self) -> str:
+        return f"{self.start:>9}  gap: {self.reason}" + (f" ({self.lost} lost)" if self.lost else "")
 
 
-class Alarm(Event):
+class Alarm(DeviceEvent):
     """The start of an incident."""
 
-    source: str
     start: int
-    reason: str  # A hostile class, "unfamiliar" or "silent".
+    reason: str  # A hostile class, "unfamiliar", "silent" or "blind".
     explanation: str
     recording: str | None = None
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         saved = f" (saved as {self.recording})" if self.recording else ""
-        return f"{self.source}  {self.start:>9}  ALARM {self.reason}: {self.explanation}{saved}"
+        return f"{self.start:>9}  ALARM {self.reason}: {self.explanation}{saved}"
 
 
-class Clear(Event):
+class Clear(DeviceEvent):
     """The end of an incident."""
 
-    source: str
     start: int
     reason: str  # The reason of the alarm that has ended.
 
-    def __str__(self) -> str:
-        return f"{self.source}  {self.start:>9}  clear: no longer {self.reason}"
+    def describe(self) -> str:
+        return f"{self.start:>9}  clear: no longer {self.reason}"
 
 
-class Notice(Event):
+class Notice(DeviceEvent):
     """Tells why a source gets no verdicts, and how to get some."""
 
-    source: str
     message: str
 
-    def __str__(self) -> str:
-        return f"{self.source}: {self.message}"
+    def describe(self) -> str:
+        return self.message
 
 
-class Timing(Event):
+class Timing(DeviceEvent):
     """Stands in for verdicts on a source that the model cannot read."""
 
-    source: str
     rate_hz: float
     level: float | None
     unit: str | None
     latency_us: float
     windows_per_s: float
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         level = "unknown" if self.level is None else f"{self.level:.4g} {self.unit or ''}".strip()
         return (
-            f"{self.source}  timing only, no verdict: rate {self.rate_hz:.3g} Hz, level {level}; "
+            f"timing only, no verdict: rate {self.rate_hz:.3g} Hz, level {level}; "
             f"latency {self.latency_us:g} µs, throughput {self.windows_per_s:,.0f} windows/s"
         )
 
 
 class Summary(Event):
-    """The totals, reported once at the end."""
+    """The totals, and each source's last state. It is reported once, at the end."""
 
     model: str
     engine: str
@@ -106,6 +121,7 @@ class Summary(Event):
     gaps: int
     alarms: int
     latency: Latency | None
+    states: dict[str, str]
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {label}" for label, count in self.counts.items()) or "no verdicts"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from firmware_bridge import Floats, UserError
+from firmware_bridge.text import valid_unicode
 from runtime.card import Card
 from runtime.engines import ENGINES, Engine, default_engine, start_engine
 from runtime.model_file import read_model_file
@@ -23,7 +24,7 @@ class Model:
     """A detector that is ready to run: its card, and the engine that computes its answers."""
 
     def __init__(self, card: Card, engine: Engine, name: str) -> None:
-        self.card, self.engine, self.name = card, engine, name
+        self.card, self.engine, self.name = card, engine, valid_unicode(name)
         self.classes, self.window, self.rate_hz, self.unit = list(card.classes), card.window, card.rate_hz, card.unit
         self._single = (1, card.window)
         self._lock = threading.Lock()  # Engines reuse their buffers.

@@ -1,13 +1,18 @@
 """The light install, outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tomllib
 
+from runtime.model import DEMO
+from tests.firmware_bridge.helpers import Terminal, repeating
+from tests.runtime.broker import free_port, until
 from tests.support import PREDICT_EACH, ROOT, events, saved, small_export, small_run
 from train.models import MODELS
 
@@ -46,13 +51,49 @@ def test_the_demo_runs_from_a_wheel_without_torch(wheel, folder):
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and 'pip install ".[fit]"' in done.stderr
 
 
-def test_every_export_runs_on_python_3_10_with_onnx_runtime_1_23(wheel, folder):
+@pytest.fixture(scope="module")
+def oldest(wheel, tmp_path_factory):
+    """The lowest version of Python and of each dependency that the project declares."""
     if (
         not shutil.which("python3.10")
         or subprocess.run(["python3.10", "-V"], env=OLD_PYTHON, capture_output=True).returncode
     ):
         pytest.skip("needs python3.10")
-    programs = installed("python3.10", folder, wheel, "onnxruntime==1.23.*", env=OLD_PYTHON)
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [re.sub(r">=([\d.]+).*", r"==\1", each) for each in declared]
+    assert all("==" in each for each in lowest)
+    return installed("python3.10", tmp_path_factory.mktemp("oldest"), wheel, *lowest, env=OLD_PYTHON)
+
+
+def test_every_command_runs_on_the_lowest_versions(oldest, folder):
+    def powerrt(*options, status=0, **streams):
+        done = subprocess.run(
+            [oldest / "powerrt", *options], text=True, timeout=120, **(streams or {"capture_output": True})
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    assert "--port" in powerrt("--help").stdout and "Traceback" not in powerrt("ports").stderr
+    assert powerrt("--hop", "x", status=2).stderr.startswith("error: ")
+    assert "more than once" in powerrt("--hop", "1", "--hop", "2", status=2).stderr
+    assert "p50" in powerrt("bench", "--seconds", "0.01").stdout
+    with subprocess.Popen([oldest / "python", "-m", "firmware_bridge"], stdout=subprocess.PIPE, text=True) as plug:
+        try:
+            recorded = powerrt(
+                "record", "--port", plug.stdout.readline().strip(), "--label", "a", "--seconds", "2"
+            ).stdout
+        finally:
+            plug.kill()
+    assert events(powerrt("--replay", recorded.strip(), "--model", DEMO, "--json").stdout)[0]["label"] == "service"
+    screen, remote = Terminal(), ["--metrics", str(free_port()), "--mqtt", f"mqtt://127.0.0.1:{free_port()}"]
+    shown = bytearray()
+    with repeating(lambda: shown.extend(screen.received()), 50):
+        powerrt("--demo", "--count", "2", *remote, stdout=screen._slave, env={"TERM": "xterm", "COLUMNS": "160"})
+        until(lambda: b"Verdict" in shown and b"throughput" in shown)
+    screen.close()
+
+
+def test_every_export_runs_on_the_lowest_versions(oldest, folder):
     samples = small_run("cnn")[1].test.subsample(20).samples()
     np.save("samples.npy", samples)
     forms = [("float32", "cpu"), ("int8", "cpu"), ("int8", "tensorrt")]
@@ -63,7 +104,6 @@ def test_every_export_runs_on_python_3_10_with_onnx_runtime_1_23(wheel, folder):
     }
     for name, exported in exports.items():
         saved(exported, folder / f"{name}.onnx")
-    subprocess.run([programs / "python", "-c", PREDICT_EACH, *exports], check=True)
+    subprocess.run([oldest / "python", "-c", PREDICT_EACH, *exports], check=True)
     for name, exported in exports.items():
         assert np.load(f"{name}.npy") == pytest.approx(exported.model.predict(samples), abs=0.03), name
-    subprocess.run([programs / "powerrt", "--demo", "--count", "1"], check=True)

@@ -61,10 +61,13 @@ static float judge(const char **label) {
 /* Never returns. Sampling pauses while a window is judged, so windows do not quite touch. */
 void powerrt_guard(const powerrt_ina *sensor) {
     const float ceiling = POWERRT_ALARM_THRESHOLD + 3 * POWERRT_ALARM_CLIP;
+    const float unjudged = 0.4f * POWERRT_ALARM_THRESHOLD;
+    const float unfamiliar = fmaxf(unjudged, POWERRT_ALARM_CLIP - POWERRT_ALARM_ALLOWANCE);
     float evidence = 0;
     for (bool alarm = false;;) {
-        const char *label = !read_window(sensor) ? "gap" : !familiar() ? "unfamiliar" : 0;
-        evidence += label ? 0.4f * POWERRT_ALARM_THRESHOLD : judge(&label);
+        const bool whole = read_window(sensor);
+        const char *label = whole ? "unfamiliar" : "gap";
+        evidence += !whole ? unjudged : familiar() ? judge(&label) : unfamiliar;
         if (!alarm && evidence >= POWERRT_ALARM_THRESHOLD) evidence = ceiling;
         evidence = fminf(fmaxf(evidence, 0), ceiling);
         alarm = evidence >= POWERRT_ALARM_THRESHOLD || (alarm && evidence > 0);

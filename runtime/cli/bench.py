@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from firmware_bridge import Settings
-from firmware_bridge.cli import Json, option_group
-from firmware_bridge.ports import open_ports
-from runtime.cli.options import EngineName, port_settings
+from firmware_bridge.cli import Json, option_group, refuse_options
+from firmware_bridge.ports import open_ports, public_name
+from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, EngineName, port_settings
 from runtime.engines import default_engine
 from runtime.model import DEMO, MODELS
 
 
 @option_group("settings", port_settings)
 def bench_command(
+    context: Context,
     settings: Settings,
     files: Annotated[list[Path] | None, Argument(metavar="FILE...", help="By default, all in models/.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="By default, each that runs here.")] = None,
@@ -30,9 +31,11 @@ def bench_command(
     from runtime.profiling.energy import port_sensor
     from runtime.profiling.profile import print_profiles, profile_file
 
+    if not meter:
+        refuse_options(context, FILE_OPTIONS + PORT_OPTIONS, "without --meter")
     files, engine = files or sorted(MODELS.glob("*.onnx")) or [DEMO], engine or (target and default_engine(target))
     with ExitStack() as stack:
-        sensor = port_sensor(meter, stack.enter_context(open_ports([meter], settings))) if meter else None
+        sensor = port_sensor(public_name(meter), stack.enter_context(open_ports([meter], settings))) if meter else None
         profiles = [profile for file in files for profile in profile_file(file, engine, seconds, sensor)]
     if json:
         sys.stdout.write(msgspec.json.Encoder().encode_lines(profiles).decode())

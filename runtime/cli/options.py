@@ -9,6 +9,8 @@ from firmware_bridge.cli import Column, Rate, Unit
 
 Ports = Annotated[list[str] | None, Option("--port", metavar="PORT", help="A port, URL or mqtt:// topic. Repeatable.")]
 EngineName = Annotated[str | None, Option(metavar="NAME", help="What runs the file; by default its target's engine.")]
+FILE_OPTIONS = ("rate", "column", "unit")  # These apply to files and ports, and the next only to ports.
+PORT_OPTIONS = ("protocol", "baud", "volts", "supply", "scale", "dtr")
 
 
 def port_settings(

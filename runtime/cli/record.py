@@ -11,9 +11,9 @@ from firmware_bridge.cli import option_group
 from firmware_bridge.files.recorder import record
 from firmware_bridge.ports import open_ports
 from firmware_bridge.ports.discovery import list_ports
+from firmware_bridge.text import printable
 from runtime.cli.options import Ports, port_settings
 from runtime.cli.sources import log_gaps, until_stopped
-from runtime.outputs.lines import printable
 
 
 @option_group("settings", port_settings)

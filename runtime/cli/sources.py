@@ -2,38 +2,40 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from firmware_bridge import Settings, UserError, stream
 from firmware_bridge.files import read_recording
 from firmware_bridge.ports import open_ports
+from firmware_bridge.text import printable, valid_unicode
 from runtime.card import Card
-from runtime.outputs.lines import printable
 from runtime.watch.preprocessor import mismatch
 
 DEMO_SCRIPT = (("service", 7.5), ("flood", 9), ("service", 10.5))
 DEMO_SPEED = 2
 
 
-def read_replay(path: Path, settings: Settings, card: Card) -> Iterator[stream.Batch]:
-    """Return a recording as batches, after checking that the model of `card` can judge it."""
-    if settings.volts or settings.scale:
-        raise UserError("--volts and --scale apply to a port, not to --replay; give them to `powerrt record`")
+def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> Iterator[stream.Batch]:
+    """Return a recording as batches of 64 windows each, after checking that the model of `card` can judge it."""
     recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
-    rate_hz = recording.require_rate()
+    recording, rate_hz = replace(recording, name=valid_unicode(path)), recording.require_rate()
     if cause := mismatch(card, rate_hz, recording.unit):
         raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
     seconds, window_seconds = len(recording.samples) / rate_hz, card.window / card.rate_hz
     if seconds < window_seconds:
         raise UserError(f"{path} lasts {seconds:.3g} s and one window takes {window_seconds:.3g} s; record more")
-    return stream.replay(recording, rate_hz, block=round(64 * window_seconds * rate_hz))
+    return stream.replay(
+        recording, rate_hz, block=round(64 * min(hop or card.tail, card.window) * rate_hz / card.rate_hz)
+    )
 
 
 @contextmanager
-def open_demo() -> Iterator[Iterator[stream.Batch]]:
-    """Play the simulator through a real pseudo-terminal, and read it like any port."""
+def open_demo() -> Iterator[tuple[str, Iterator[stream.Batch]]]:
+    """Play the simulator through a real pseudo-terminal, and give its name and its batches."""
     from firmware_bridge.simulation.devices import simulate_script
     from firmware_bridge.simulation.virtual_plug import VirtualPlug
 
@@ -47,22 +49,28 @@ def open_demo() -> Iterator[Iterator[stream.Batch]]:
         VirtualPlug(simulate_script("router", DEMO_SCRIPT, seed=0), speed=DEMO_SPEED) as plug,
         open_ports([plug.path], Settings()) as batches,
     ):
-        yield until_played(batches)
+        yield plug.path, until_played(batches)
 
 
-def until_stopped(batches: Iterable[stream.Batch]) -> Iterator[stream.Batch]:
-    """Pass batches on until Ctrl-C or SIGTERM, and stop between two of them. A second signal kills."""
-    stopped = []
+def stop_on_signal() -> threading.Event:
+    """Return an event that Ctrl-C or SIGTERM sets, in place of interrupting the work. A second signal kills."""
+    stop = threading.Event()
 
-    def stop(number: int, _: object) -> None:
-        stopped.append(number)
+    def handle(number: int, _: object) -> None:
+        stop.set()
         signal.signal(number, signal.SIG_DFL)
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+        signal.signal(number, handle)
+    return stop
+
+
+def until_stopped(batches: Iterable[stream.Batch], stop: threading.Event | None = None) -> Iterator[stream.Batch]:
+    """Pass batches on until `stop` is set, by default by a signal."""
+    stop = stop or stop_on_signal()
     for batch in batches:
         yield batch
-        if stopped:
+        if stop.is_set():
             return
 
 

@@ -12,16 +12,17 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from runtime.events import Alarm, Clear, Event, Gap, Summary, Timing, Verdict
+from firmware_bridge.text import printable
+from runtime.events import ALARM, BLIND, GUARDED, LEARNING, Alarm, Clear, Event, Gap, Summary, Timing, Verdict
 from runtime.outputs import Send
-from runtime.outputs.lines import printable
 from runtime.watch import Watch
 from runtime.watch.device_state import DeviceState
 
-COLUMNS = ("Plug", "Trace", "Level", "Verdict", "Alarm", "Rate", "Lost", "Latency")
+COLUMNS = ("Plug", "Trace", "Level", "Verdict", "State", "Rate", "Lost", "Latency")
 BARS = "▁▂▃▄▅▆▇"
-TRACE_POINTS, OTHER_COLUMNS = 40, 92
+TRACE_POINTS, OTHER_COLUMNS = 40, 100
 RATE_SECONDS = 10  # The rate that is shown is counted over this long.
+STATE_STYLES = {LEARNING: "yellow", GUARDED: "green", ALARM: "bold red", BLIND: "bold red"}
 STYLES = {Alarm: "bold red", Clear: "green", Gap: "yellow"}
 
 
@@ -56,7 +57,7 @@ class _View:
         table = Table(*COLUMNS, box=box.SIMPLE_HEAD, collapse_padding=True)
         for device in list(self._watch.devices.values()):
             table.add_row(*self._row(device))
-        note = "; simulated model" if self._watch.model.card.trained_on.simulated else ""
+        note = "; simulated model" if any(model.card.trained_on.simulated for model in self._watch.models) else ""
         return Group(table, Text(f"  {self._watch.timer.latency() or 'waiting for the first window'}{note}", "dim"))
 
     def _row(self, device: DeviceState) -> list[Text]:
@@ -68,25 +69,26 @@ class _View:
         rate_hz = block.rate_hz if block and not device.down else 0.0
         if rate_hz and recent and recent[-1].time - recent[0].time > RATE_SECONDS / 2:
             rate_hz = (recent[-1].received - recent[0].received) / (recent[-1].time - recent[0].time)
-        reasons = ", ".join(alarm.reason for alarm in device.open_alarms)
+        state = device.state
+        reasons = ", ".join(alarm.reason for alarm in device.open_alarms if alarm.reason != state)
         return [
             Text(printable(device.name)),
-            Text(_trace(levels[-self._points :]), "red" if reasons else "cyan", no_wrap=True),
+            Text(_trace(levels[-self._points :]), "red" if state in (ALARM, BLIND) else "cyan", no_wrap=True),
             Text(f"{levels[-1]:.4g} {block.unit or ''}" if levels and block else ""),
             _verdict(device),
-            Text(printable(reasons), "bold red") if reasons else Text("none", "green"),
+            Text(printable(f"{state}: {reasons}" if reasons else state), STATE_STYLES[state]),
             Text(f"{float(f'{rate_hz:.2g}'):g} Hz"),
             Text(f"{device.lost} in {device.gaps} gaps" if device.gaps else "0"),
-            Text(f"{device.verdict.latency_us:.0f} µs" if device.verdict else ""),
+            Text(f"{verdict.latency_us:.0f} µs" if (verdict := device.verdict) else ""),
         ]
 
 
 def _verdict(device: DeviceState) -> Text:
-    if not device.verdict:
-        return Text("timing only" if device.input.mismatch else "none yet", "dim")
-    label = device.verdict.label
+    if not (verdict := device.verdict):
+        return Text("timing only" if device.input.mismatch else "none", "dim")
+    label = verdict.label
     style = "red" if label in device.card.hostile else "green" if label in device.card.classes else "yellow"
-    return Text(printable(device.verdict.describe()), style)
+    return Text(printable(verdict.answer()), style)
 
 
 def _trace(levels: list[float]) -> str:

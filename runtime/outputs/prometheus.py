@@ -2,14 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
+from math import nan
 from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
 from firmware_bridge import UserError
-from runtime.events import Alarm, Clear, Event, Gap, Verdict
+from runtime.events import (
+    BLIND,
+    GUARDED,
+    SILENT,
+    STATES,
+    UNFAMILIAR,
+    UNVALIDATED,
+    Alarm,
+    DeviceEvent,
+    Event,
+    Gap,
+    Verdict,
+)
 from runtime.outputs import Send
 from runtime.watch import Watch
+from runtime.watch.device_state import DeviceState
 
 LATENCY_BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 100e-3)
 
@@ -25,8 +40,30 @@ def serve_metrics(watch: Watch, address: str) -> Iterator[Send]:
     lost = Counter("powerrt_lost_samples", "Samples lost, where countable", ["plug"], registry=registry)
     alarms = Counter("powerrt_alarms", "Alarms raised", ["plug", "reason"], registry=registry)
     active = Gauge("powerrt_alarm_active", "Alarms that have not cleared", ["plug"], registry=registry)
+    states = Gauge("powerrt_state", "1 for the state that the device is in", ["plug", "state"], registry=registry)
+
+    @cache
+    def declare(device: DeviceState) -> None:
+        """Start each counter at 0. A series that first appears at 1 shows no increase."""
+        for label in (*device.card.classes, UNFAMILIAR, UNVALIDATED):
+            windows.labels(device.name, label)
+        for reason in (*device.card.hostile, UNFAMILIAR, SILENT, BLIND):
+            alarms.labels(device.name, reason)
+        gaps.labels(device.name)
+        lost.labels(device.name)
+        # No open alarm is an all-clear only while the device is guarded.
+        active.labels(device.name).set_function(
+            lambda: len(device.open_alarms) or (0 if device.state == GUARDED else nan)
+        )
+        for state in STATES:
+            states.labels(device.name, state).set_function(partial(lambda state: device.state == state, state))
+
+    for device in watch.devices.values():
+        declare(device)
 
     def send(event: Event) -> None:
+        if isinstance(event, DeviceEvent):
+            declare(watch.devices[event.source])
         if isinstance(event, Verdict):
             windows.labels(event.source, event.label).inc()
             latest.labels(event.source).set_to_current_time()
@@ -36,8 +73,6 @@ def serve_metrics(watch: Watch, address: str) -> Iterator[Send]:
             lost.labels(event.source).inc(event.lost or 0)
         elif isinstance(event, Alarm):
             alarms.labels(event.source, event.reason).inc()
-        if isinstance(event, Verdict | Alarm | Clear):
-            active.labels(event.source).set(len(watch.devices[event.source].open_alarms))
 
     try:
         parts = urlsplit(f"//{address}" if ":" in address else f"//:{address}")

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from firmware_bridge import Floats, UserError
+from firmware_bridge.text import printable
 from runtime.card import Card
 from runtime.console import print_table
 from runtime.engines import ENGINES, engines_for
@@ -58,7 +59,7 @@ class Profile(msgspec.Struct):
 def profile_file(file: Path, engine: str | None, seconds: float, meter: Sensor | None) -> Iterator[Profile]:
     """Yield the profile of `file` on `engine`, or else on each engine that can run it here."""
     for name in [engine] if engine else engines_for(read_model_file(file).card.target):
-        print(f"Measuring {file} on {name}", file=sys.stderr)
+        print(printable(f"Measuring {file} on {name}"), file=sys.stderr)
         try:
             # A fresh process makes the load time and the memory this file's alone.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -66,7 +67,7 @@ def profile_file(file: Path, engine: str | None, seconds: float, meter: Sensor |
         except UserError as error:
             if engine or not ENGINES[name].on_gpu:
                 raise
-            print(f"Not on {name}: {error}", file=sys.stderr)
+            print(printable(f"Not on {name}: {error}"), file=sys.stderr)
             continue
         if sensor := meter or find_sensor(ENGINES[name].on_gpu):
             model = load(file, engine=name)
@@ -93,7 +94,7 @@ def _measure(file: Path, engine: str, seconds: float) -> Profile:
         for batch in BATCHES:
             throughput.append(Throughput(batch, threads, measure(predict, windows, batch, seconds / 2).windows_per_s))
     return Profile(
-        file=str(file),
+        file=model.name,
         model=card.model,
         precision=card.precision,
         simulated=card.trained_on.simulated,

@@ -31,8 +31,8 @@ class Cusum:
         self._add(log_odds(hostile, self._settings.clip) - self._settings.allowance)
 
     def add_unfamiliar(self) -> None:
-        """Add a window that is outside the training range."""
-        self._add(self._settings.threshold * 0.4)  # Three in a row raise an alarm.
+        """Add a window outside the training range. It counts as certainly hostile, or more so that three alarm."""
+        self._add(max(self._settings.clip - self._settings.allowance, 0.4 * self._settings.threshold))
 
     def _add(self, amount: float) -> None:
         self.total = min(max(self.total + self._overlap_weight * amount, 0.0), self._ceiling)

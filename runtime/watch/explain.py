@@ -31,12 +31,14 @@ def explain(windows: Floats, card: Card) -> str:
     """Describe the statistics of windows [n, window] that lie furthest outside their normal range."""
     suffix = f" {card.unit}" if card.unit else ""
     departures = []
-    for name, values in summary_statistics(windows, card.rate_hz).items():
-        value, (low, typical, high) = float(np.median(values)), card.normal[name]
+    statistics = summary_statistics(windows, card.rate_hz)
+    for name in statistics.keys() & card.normal.keys():
+        value, (low, typical, high) = float(np.median(statistics[name])), card.normal[name]
         edge, direction = (high, "higher") if value > typical else (low, "lower")
         distance = abs(value - typical) / max(abs(edge - typical), 1e-12)  # It is 1 at the edge of the normal range.
         text = f"{name} is {direction}: {value:.3g}{suffix}, normally {low:.3g} to {high:.3g}"
         departures.append((distance, text))
     departures.sort(reverse=True)
     outside = [text for distance, text in departures[:3] if distance > 1]
-    return "; ".join(outside) or f"only the mix of statistics is unusual; most of all, {departures[0][1]}"
+    nearest = [f"no statistic is out of its normal range, but {text}" for _, text in departures[:1]]
+    return "; ".join(outside or nearest) or "the model's card has no normal ranges to compare with"

@@ -1,4 +1,4 @@
-"""Changes a stream's rate through a low-pass filter. SciPy can do that, but is too heavy for the light install."""
+"""Lowers a stream's rate. SciPy can do that, but is too heavy for the light install."""
 
 import math
 
@@ -9,6 +9,7 @@ from firmware_bridge import Floats
 
 LOBES = 6  # The windowed sinc has this many on each side.
 PHASES = 128
+MIN_FILTERED_STEP = 2  # Below this, samples are only picked. A filter would remove noise that the model expects.
 
 
 class Resampler:
@@ -16,11 +17,12 @@ class Resampler:
 
     def __init__(self, step: float) -> None:
         self._step = step
-        width = max(step, 1.0)
-        self._reach = math.ceil(LOBES * width)
-        phases = math.ceil(PHASES / width)
-        offsets = (np.arange(-self._reach, self._reach + 1) - np.arange(phases + 1)[:, None] / phases) / width
+        self._reach = math.ceil(LOBES * step)
+        phases = math.ceil(PHASES / step)
+        offsets = (np.arange(-self._reach, self._reach + 1) - np.arange(phases + 1)[:, None] / phases) / step
         taps = np.sinc(offsets) * np.cos(np.pi / 2 * np.clip(offsets / LOBES, -1, 1)) ** 2
+        if step < MIN_FILTERED_STEP:
+            taps = np.eye(offsets.shape[1])[np.abs(offsets).argmin(axis=1)]
         self._taps = (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
         self._held = np.empty(0, np.float32)
         self._dropped = self._made = 0

@@ -139,6 +139,15 @@ def test_replay_converts_units_and_a_closed_pipe_is_no_error(folder):
         (["--demo", "--hop", "0"], "--hop"),
         (["--demo", "--mqtt", "mqtt://me:secret@127.0.0.1"], "POWERRT_MQTT_PASSWORD"),
         ([], "name one source"),
+        (["--port", "a", "--scale", "2", "--port", "b", "--scale", "3"], "--scale is given more than once"),
+        (["record", "--port", "a", "--label", "x", "--label", "y"], "--label is given more than once"),
+        (["--port", "a", "--model", DEMO, "--model", DEMO], "2 models are given for 1 sources"),
+        (["--replay", "good.pwr", "--replay", "good.pwr", "--model", DEMO], "twice"),
+        (["--replay", "good.pwr", "--baud", "9600"], "--baud has no effect on a replay"),
+        (["--demo", "--rate", "10"], "--rate has no effect on the demo"),
+        (["bench", "--volts", "5"], "--volts has no effect without --meter"),
+        (["--rate", "10", "record", "--label", "x"], "options go after the command"),
+        (["--replay", "\x1b[2J", "--model", DEMO], r"\x1b[2J"),
     ],
 )
 def test_a_mistake_gets_one_line(folder, options, message):

@@ -1,25 +1,27 @@
 """MQTT against a real Mosquitto, and Prometheus against a real client, both on loopback."""
 
-import getpass
 import json
+import os
 import socket
 import subprocess
-import time
+import threading
+from collections import Counter
 from urllib.request import urlopen
 
 import pytest
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
 
 from firmware_bridge.simulation.devices import simulate
 from firmware_bridge.stream import Block, Gap
 from runtime import load
 from runtime.model import DEMO
-from runtime.outputs.lines import write_text
+from runtime.outputs.background import BackgroundStream, background_streams
+from runtime.outputs.captures import save_capture
+from runtime.outputs.lines import LineWriter
 from runtime.outputs.mqtt import publish_to
 from runtime.outputs.prometheus import serve_metrics
 from runtime.watch import Watch
+from tests.runtime.broker import free_port, until
 from tests.support import POWERRT, needs
 
 NAME = 'hall/#+ "plug"\n\x1b[2J'
@@ -36,67 +38,10 @@ def play(watch, send, *items):
         send(event)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
-class Broker:
-    """It keeps a subscriber's session over a restart, so that whatever is published afterwards is heard."""
-
-    def __init__(self, folder):
-        self.folder, self.port, self.heard = folder, free_port(), []
-        self.settings = (
-            f"user {getpass.getuser()}\npersistence true\npersistence_location {folder}/\nper_listener_settings true\n"
-        )
-        self.settings += f"listener {self.port} 127.0.0.1\nallow_anonymous true\n"
-        self.client = Client(CallbackAPIVersion.VERSION2, "listener", clean_session=False)
-        self.client.on_message = lambda _client, _data, message: self.heard.append(
-            (message.topic, message.payload.decode())
-        )
-        self.client.on_connect = lambda client, *_: client.subscribe("#", qos=1)
-        self.client.on_subscribe = lambda *_: self.heard.append(("subscribed", ""))
-        self.client.reconnect_delay_set(1, 1)
-
-    def start(self):
-        (self.folder / "broker.conf").write_text(self.settings)
-        self.process = subprocess.Popen(["mosquitto", "-c", self.folder / "broker.conf"], stderr=subprocess.DEVNULL)
-        if not self.heard:
-            self.client.connect_async("127.0.0.1", self.port)
-            self.client.loop_start()
-            self.hears("subscribed")
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait()
-
-    def hears(self, ending, count=1):
-        def matching():
-            return [payload for topic, payload in list(self.heard) if topic.endswith(ending)]
-
-        until(lambda: len(matching()) >= count)
-        return matching()
-
-
-@pytest.fixture
-def broker(tmp_path):
-    yield (broker := Broker(tmp_path))
-    broker.client.disconnect()
-    broker.stop()
-
-
 @needs("mosquitto")
 def test_alarms_raised_during_an_outage_arrive_afterwards(broker, watch):
     broker.start()
-    with publish_to(watch, f"mqtt://127.0.0.1:{broker.port}/home/power", [NAME]) as send:
+    with publish_to(watch, f"mqtt://127.0.0.1:{broker.port}/home/power") as send:
         play(watch, send, IDLE)
         config = json.loads(broker.hears("/alarm/config")[0])
         assert broker.hears("/verdict")[0] == "idle" and broker.hears(config["availability_topic"])[0] == "online"
@@ -137,13 +82,13 @@ def test_tls_and_a_password_from_the_environment(broker, watch, tmp_path, monkey
     subprocess.run(["mosquitto_passwd", "-c", "-b", passwords, "guard", "s3cret"], check=True)
     broker.settings += f"listener {port} 127.0.0.1\ncertfile {certificate}\nkeyfile {key}\npassword_file {passwords}\n"
     broker.start()
-    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []):
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}"):
         until(lambda: "certificate is not trusted" in capfd.readouterr().err)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []):
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}"):
         until(lambda: "refused" in capfd.readouterr().err)
     monkeypatch.setenv("POWERRT_MQTT_PASSWORD", "s3cret")
-    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}", []) as send:
+    with publish_to(watch, f"mqtts://guard@127.0.0.1:{port}") as send:
         play(watch, send, IDLE)
         assert broker.hears("/verdict")[0] == "idle"
 
@@ -156,10 +101,36 @@ def test_metrics_are_served_on_loopback_with_names_as_text(watch):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", port))  # which a server on every address would answer
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
-    values = {sample.name: sample.value for sample in samples if sample.labels.get("plug") == NAME}
+    values = Counter()
+    for sample in samples:
+        values[sample.name] += sample.value if sample.labels.get("plug") == NAME else 0
     assert [values[f"powerrt_{name}"] for name in ("windows_total", "lost_samples_total", "alarm_active")] == [4, 7, 1]
 
 
-def test_a_name_cannot_steer_the_terminal(watch, capsys):
-    play(watch, write_text, IDLE)
-    assert [line.isprintable() for line in capsys.readouterr().out.split("\n")] == [True] * 5
+def test_a_name_cannot_steer_the_terminal(watch, capfd):
+    with background_streams(threading.Event()) as stdout:
+        play(watch, LineWriter(stdout, json=False), IDLE)
+    assert [line.isprintable() for line in capfd.readouterr().out.split("\n")] == [True] * 5
+
+
+def test_a_reader_that_falls_far_behind_misses_verdicts_but_no_alarm(watch, monkeypatch):
+    monkeypatch.setattr("runtime.outputs.lines.BEHIND_BYTES", 1000)
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end) as reader, os.fdopen(write_end, "w") as pipe:
+        stdout = BackgroundStream(pipe)
+        stdout.write("\n" * 200_000)
+        play(watch, writer := LineWriter(stdout, json=True), IDLE, FLOOD)
+        lines = (json.loads(line)["event"] for line in reader if line.strip())
+        assert [next(lines), next(lines)] == ["notice", "alarm"]
+        stdout.wait(threading.Event())
+        play(watch, writer, FLOOD)
+        assert next(lines) == "window"
+
+
+def test_a_disk_that_hangs_does_not_hold_an_alarm_back(watch, tmp_path, monkeypatch):
+    released, alarms = threading.Event(), []
+    monkeypatch.setattr("runtime.outputs.captures.MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("os.fsync", lambda _: released.wait())
+    play(watch, lambda event: (save_capture(watch, tmp_path, event), alarms.append(event)), FLOOD)
+    released.set()
+    assert any("the disk is not answering" in str(event) for event in alarms)

@@ -1,51 +1,20 @@
 """The defaults that must be right, from blocks of samples to events."""
 
-from functools import cache
-
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firmware_bridge.files import read_recording
-from firmware_bridge.simulation.devices import simulate, simulate_script
-from firmware_bridge.stream import Block, Gap
-from runtime import Model, events, load
+from firmware_bridge.simulation.devices import simulate
+from firmware_bridge.stream import Gap
+from runtime import events
 from runtime.card import AlarmSettings, TrainingRange
-from runtime.model import DEMO
-from runtime.outputs.captures import save_capture
 from runtime.watch import Watch
 from runtime.watch.cusum import Cusum
 from runtime.watch.resampling import Resampler
 from runtime.watch.windowing import default_window
-
-demo = cache(lambda: load(DEMO))
-
-
-def with_card(**changes):
-    return Model(msgspec.structs.replace(demo().card, **changes), demo().engine, "changed")
-
-
-def story(*script):
-    return np.concatenate([each.samples for each in simulate_script("router", script, seed=3)])
-
-
-def block(samples, source="plug", rate_hz=5000.0, unit="W", simulated=True):
-    return Block(source, np.asarray(samples, np.float32), rate_hz, unit, simulated)
-
-
-def watched(*items, model=None, kind=events.Event, alarms=None, **options):
-    watch, found = Watch(model or demo(), **options), []
-    for event in (event for item in items for event in watch.feed([item])):
-        if alarms:
-            save_capture(watch, alarms, event)
-        found.append(event)
-    return [event for event in found if isinstance(event, kind)]
-
-
-def labels(found):
-    return [event.label for event in found if isinstance(event, events.Verdict)]
+from tests.runtime.watch.helpers import block, demo, labels, story, watched, with_card
 
 
 def test_the_default_window():
@@ -94,13 +63,14 @@ def test_no_window_spans_a_gap():
 
 
 @pytest.mark.parametrize(("change", "cause"), [({"unit": "A"}, "gives current"), ({"rate_hz": 4700.0}, "4700 Hz")])
-def test_the_wrong_quantity_or_a_slow_stream_is_only_timed(change, cause):
-    notice, timing = watched(block(story(("flood", 9)), **change))
+def test_the_wrong_quantity_or_a_slow_stream_is_blind_and_only_timed(change, cause):
+    notice, alarm, timing = watched(block(story(("flood", 9)), **change))
     assert (
         cause in notice.message
         and "powerrt record --port plug" in notice.message
         and "python -m export" in notice.message
     )
+    assert (alarm.reason, alarm.state) == ("blind", "blind") and cause in alarm.explanation
     assert isinstance(timing, events.Timing) and timing.latency_us > 0 and 2 < timing.level < 3
 
 
@@ -110,14 +80,14 @@ def test_a_faster_stream_is_resampled_and_counted_in_its_own_samples():
     assert found[-1].label == "botnet" and "botnet" not in labels(found[:3])
 
 
-@pytest.mark.parametrize("step", [0.96, 1.04, 2.5, 20])
+@pytest.mark.parametrize("step", [2, 2.5, 20])
 def test_resampling_keeps_slow_tones_and_removes_those_that_would_alias(step):
     def resampled(cycles_a_sample):
         return Resampler(step).push(np.sin(2 * np.pi * cycles_a_sample * np.arange(40_000)).astype(np.float32))
 
     slow = resampled(0.2 / step)
     assert slow[20:] == pytest.approx(np.sin(2 * np.pi * 0.2 * np.arange(len(slow)))[20:], abs=0.01)
-    assert step < 2 or np.abs(resampled(0.8 / step)[20:]).max() < 0.01
+    assert np.abs(resampled(0.8 / step)[20:]).max() < 0.01
     assert set(Resampler(step).push(np.full(2000, 0.973, np.float32))) == {np.float32(0.973)}
 
 
@@ -133,7 +103,7 @@ def test_a_run_of_unfamiliar_windows_raises_an_alarm_of_its_own(spoil, cause):
     found = watched(block(spoil(story(("service", 9)))))
     assert labels(found) == ["unfamiliar"] * 6
     (alarm,) = (each for each in found if isinstance(each, events.Alarm))
-    assert (alarm.reason, alarm.start) == ("unfamiliar", 15_000) and cause in alarm.explanation
+    assert (alarm.reason, alarm.start) == ("unfamiliar", 7500) and cause in alarm.explanation
 
 
 def test_flat_windows_are_familiar_only_for_as_long_as_training_saw_them():
@@ -163,7 +133,8 @@ def test_an_incident_gives_one_alarm_that_is_explained_and_saved_and_one_clear(t
     (path,) = tmp_path.iterdir()
     saved = read_recording(path)
     assert (str(path), saved.rate_hz, saved.simulated) == (alarm.recording, 5000, True)
-    assert np.array_equal(saved.samples[-7500:], samples[alarm.start : alarm.start + 7500])
+    assert len(saved.samples) > 7500 and not saved.gaps
+    assert np.array_equal(saved.samples, samples[: alarm.start + 7500][-len(saved.samples) :])
 
 
 def test_an_alarm_survives_a_folder_that_cannot_be_written(tmp_path):
@@ -187,7 +158,10 @@ def test_plugs_share_a_batch_and_nothing_else():
         )
     )
     assert labels(each for each in found if each.source == "a") == labels(watched(block(calm)))
-    assert [each.source for each in found if isinstance(each, events.Alarm)] == ["c"]
+    assert {each.source: each.reason for each in found if isinstance(each, events.Alarm)} == {
+        "c": "botnet",
+        "d": "silent",
+    }
     assert (watch.summary().windows, watch.summary().gaps, watch.summary().latency.calls) == (6, 4, 3)
 
 

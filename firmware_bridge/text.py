@@ -1,0 +1,11 @@
+"""Makes text from users and devices safe to show and to store."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a label or a file's name cannot steer the terminal or forge a line."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def valid_unicode(name: object) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, which JSON cannot hold: caf\\xe9 for Latin-1."""
+    return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
