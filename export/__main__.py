@@ -23,7 +23,7 @@ def export(
     target: Annotated[str, Option(metavar="NAME", help="cpu, cuda, tensorrt or c.")] = "cpu",
     out: Annotated[Path | None, Option(metavar="FILE", help="By default under models/.")] = None,
     compress: Annotated[bool, Option("--compress", help="Search for the smallest model within budget.")] = False,
-    max_loss: Annotated[float, Option(min=0, metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
+    max_loss: Annotated[float, Option(min=0, metavar="POINTS", help="Of accuracy, and of any class's recall.")] = 1.0,
     max_size: Annotated[float | None, Option(min=0, metavar="KB", help="Implies --compress.")] = None,
     max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Implies --compress.")] = None,
     false_alarms: Annotated[float, Option(min=1e-6, metavar="N", help="The budget of false alarms per day.")] = 1.0,

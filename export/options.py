@@ -14,7 +14,7 @@ class ExportOptions:
 
     target: str = DEFAULT_TARGET
     precision: str = "float32"
-    max_loss: float = 1.0  # In points of validation accuracy.
+    max_loss: float = 1.0  # In points of validation accuracy, and of each class's recall.
     max_kb: float | None = None
     max_latency_us: float | None = None
     compress: bool = False

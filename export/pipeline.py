@@ -1,52 +1,63 @@
 """The steps of `python -m export` for one run: build, verify, write and report."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from export import verify
+from export.naming import default_path
 from export.options import ExportOptions
 from export.report import print_report
 from export.search import search
-from export.targets import DEFAULT_TARGET, TARGETS
+from export.targets import TARGETS
 from export.to_onnx.build import build
 from firmware_bridge import UserError
+from runtime import load
 from runtime.atomic import write_atomic
-from runtime.model import MODELS
 from runtime.model_file import ModelFile
 from train.data import Split
-from train.evaluation import evaluate
+from train.evaluation.describe import with_held_out_results
 from train.models.fitted import FittedModel
-
-SHORT_NAMES = {"float32": "float", "float16": "fp16", "int8": "int8"}
+from train.runs import locked
 
 
 def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> Path:
     """Write the model file and whatever goes beside it, and return its path. Nothing is written if a check fails."""
-    path, target = options.out or _default_path(fitted, options), TARGETS[options.target]
-    before = evaluate(fitted, split.validation.overlapping(verify.WINDOWS))
-    beside: dict[Path, bytes] = {}
+    before = verify.measure_performance(
+        with_held_out_results(fitted, split, options.false_alarms), fitted.predict, split
+    )
     if options.compress:
-        exported, beside[path.with_suffix(".png")] = search(fitted, split, options, before)
+        exported, after, chart = search(fitted, split, options, before)
     else:
-        exported = build(fitted, split, options.target, options.precision, options.false_alarms)
-    check = verify.compare(before, evaluate(exported.model, before.windows))
-    if check.loss - check.noise > options.max_loss:
-        raise UserError(
-            f"nothing was written: validation accuracy is {check}, past the budget of {options.max_loss:g}; "
-            "export in float, or raise --max-loss"
-        )
-    file, notes = ModelFile(path, exported.content, exported.model.card), []
-    if target.extra_files:
-        extra_files, note = target.extra_files(file)
-        beside, notes = beside | extra_files, [(options.target, note)]
-    for each, content in {**beside, path: file.content}.items():
-        write_atomic(each, content)
+        exported, chart = build(fitted, split, options.target, options.precision, options.false_alarms), None
+        after = verify.measure_performance(exported.model.card, exported.model.predict, split)
+    if fault := verify.overrun(before, after, options.max_loss, allow_chance=True):
+        advice = "export in float, or raise --max-loss"
+        raise UserError(f"nothing was written: {fault}, past the budget of {options.max_loss:g}; {advice}")
+    _check_loads(exported.content)
+
+    target, notes = TARGETS[options.target], []
+    with locked("models"):  # Another export could otherwise choose the same name.
+        file = ModelFile(options.out or default_path(fitted.card, options), exported.content, exported.model.card)
+        beside = {file.path.with_suffix(".png"): chart} if chart else {}
+        if target.extra_files:
+            extra_files, note = target.extra_files(file)
+            beside, notes = beside | extra_files, [(options.target, note)]
+        for path, content in {**beside, file.path: file.content}.items():
+            write_atomic(path, content)
     if target.after_writing:
         notes.append((options.target, target.after_writing(file)))
-    print_report(fitted, exported, split, check, [*notes, ("wrote", ", ".join(map(str, [path, *beside])))])
-    return path
+    print_report(
+        fitted, exported, split, (before, after), [*notes, ("wrote", ", ".join(map(str, [file.path, *beside])))]
+    )
+    return file.path
 
 
-def _default_path(fitted: FittedModel, options: ExportOptions) -> Path:
-    size = ".small" if options.compress else ""
-    target = "" if options.target == DEFAULT_TARGET else f".{options.target}"
-    return MODELS / f"{fitted.card.model}{size}.{SHORT_NAMES[options.precision]}{target}.onnx"
+def _check_loads(content: bytes) -> None:
+    """Open the file as the runtime will, on the engine that takes every target's files."""
+    with TemporaryDirectory() as scratch:
+        (path := Path(scratch, "model.onnx")).write_bytes(content)
+        try:
+            load(path, engine="onnxruntime")
+        except UserError as error:
+            cause = str(error).replace(str(path), "the new file").partition("; ")[0]
+            raise UserError(f"nothing was written: {cause}; look for absurd values in the data") from None

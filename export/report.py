@@ -6,28 +6,40 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from export import verify
 from export.targets import TARGETS
 from export.to_onnx.build import ExportedModel
 from export.to_onnx.layers.ort import OrtIntegerLayers
+from export.verify import WINDOWS, Performance, compare
+from firmware_bridge.text import printable
+from runtime import Card
 from runtime.engines.onnxruntime_cpu import open_session, session_options
 from runtime.profiling.hardware import processor
 from runtime.profiling.timing import measure
 from train.data import Split
 from train.evaluation import evaluate
+from train.evaluation.describe import shortcomings
 from train.models.fitted import FittedModel
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
 
+Lines = list[tuple[str, str]]  # Each is a heading and its text.
+
 
 def print_report(
-    fitted: FittedModel, exported: ExportedModel, split: Split, check: verify.Comparison, notes: list[tuple[str, str]]
+    fitted: FittedModel,
+    exported: ExportedModel,
+    split: Split,
+    validation: tuple[Performance, Performance],
+    notes: Lines,
 ) -> None:
-    """Print the accuracy, layers, size, latency and alarm settings, then `notes`, which are (heading, text)."""
-    card = exported.model.card
-    lines = [("model", "; ".join(filter(None, [card.describe(), card.compression]))), ("validation", str(check))]
-    if test := split.test.overlapping(verify.WINDOWS):
-        lines.append(("test", str(verify.compare(evaluate(fitted, test), evaluate(exported.model, test)))))
+    """Print what the file detects, its layers, size and latency, and then `notes`. `validation` is (before, after)."""
+    card, (before, after) = exported.model.card, validation
+    comparison = compare(before.answers, after.answers)
+    lines = [("model", "; ".join(filter(None, [card.describe(), card.compression]))), ("validation", str(comparison))]
+    if len(comparison.recall) > 1:
+        lines += [("recall", f"{name}: {change}") for name, change in comparison.recall.items()]
+    if test := split.test.overlapping(WINDOWS):
+        lines.append(("test", str(compare(evaluate(fitted, test), evaluate(exported.model, test)))))
     for precision in dict.fromkeys(card.layers.values()):
         lines.append(("layers", f"{precision}: {', '.join(n for n, own in card.layers.items() if own == precision)}"))
     if TARGETS[card.target].layers[card.precision] is OrtIntegerLayers:
@@ -36,13 +48,29 @@ def print_report(
     latency = measure(exported.model.predict, split.validation.subsample(64).samples())
     lines.append(("size", f"{len(exported.content) / 1e3:,.1f} kB"))
     lines.append(("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs, on one thread of {processor()}"))
-    if alarm := card.alarm:
-        basis = f"{alarm.normal_seconds / 60:.1f} minutes of held-out normal data"
-        windows = math.ceil(alarm.threshold / (alarm.clip - alarm.allowance))
-        lines.append(("alarms", f"set for {alarm.false_alarms_per_day:g} false per day, from {basis}"))
-        seconds = windows * card.tail / card.rate_hz
-        lines.append(("", f"an alarm takes at least {windows} hostile windows, {seconds:.3g} s"))
-    print("\n".join(f"{name:<11}{text}" for name, text in lines + notes), flush=True)
+    lines += _alarm_lines(card, before, after)
+    caveats = shortcomings(after.answers)
+    if after.incidents and not after.caught:
+        caveats.append("it raised no alarm on any validation incident; they may be too short or too faint for it")
+    lines += [*(("warning", caveat) for caveat in caveats), *notes]
+    print("\n".join(printable(f"{name:<11}{text}") for name, text in lines), flush=True)
+
+
+def _alarm_lines(card: Card, before: Performance, after: Performance) -> Lines:
+    alarm = card.alarm
+    assert alarm
+    basis = f"{alarm.normal_seconds / 60:.1f} minutes of held-out normal data"
+    windows = math.ceil(alarm.threshold / (alarm.clip - alarm.allowance))
+    caught = (
+        f"{after.caught} of {after.incidents} incidents are caught ({before.caught} before) and "
+        if after.incidents
+        else ""
+    )
+    return [
+        ("alarms", f"set for {alarm.false_alarms_per_day:g} false per day, from {basis}"),
+        ("", f"an alarm takes at least {windows} hostile windows, {windows * card.tail / card.rate_hz:.3g} s"),
+        ("", f"in validation, {caught}{after.false_alarms} false alarms are raised"),
+    ]
 
 
 def integer_kernels(content: bytes) -> Counter[str]:

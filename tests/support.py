@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,18 @@ def small_run(model, window=7500, classes=4):
     split = prepare(small_data(classes), window, MODELS[model].normal_only)
     split = type(split)(*(part.subsample(160) for part in split))
     return fit(model, split, seed=1, epochs=2), split
+
+
+@cache
+def learnt_run(model):
+    """Three classes of noisy tones, which every model learns in a few epochs, so that its answers differ widely."""
+    random, recordings = np.random.default_rng(0), []
+    for (label, hertz), number in product({"low": 3, "middle": 11, "bad": 29}.items(), range(6)):
+        tone = np.sin(2 * np.pi * hertz * np.arange(12_000) / 100 * random.uniform(0.98, 1.02))
+        samples = (2 + 0.1 * tone + random.normal(0, 0.05, len(tone))).astype(np.float32)
+        recordings.append(Recording(f"{label}{number}", samples, 100.0, "W", labels=((0, label),)))
+    split = prepare(dataset(*recordings), 300)
+    return fit(model, split, seed=1, epochs=8), split
 
 
 @cache

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from firmware_bridge import UserError
 from firmware_bridge.cli import new_app, option_group, run_app
+from firmware_bridge.text import printable
 from train.data.sources import Source
 from train.options import Device, Model, Seed, Window, data_options
 
@@ -25,18 +25,19 @@ def train(
 ) -> None:
     """Fit a detector and keep it under runs/."""
     if context.invoked_subcommand:
-        if model != "edge" or any(value for name, value in context.params.items() if name != "model"):
-            raise UserError("options go after the command, as in: python -m train benchmark --data SOURCE")
         return
+    from train.evaluation import evaluate
+    from train.evaluation.describe import shortcomings
     from train.models import chosen_models
     from train.runs import load_or_train, resolve_source
 
     names = chosen_models(model)
     source, dataset, _ = resolve_source(asked, device)
     for name in names:
-        card = load_or_train(name, source, dataset, window, seed)[0].card
-        scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in card.accuracy.items())
-        print(f"{card.describe()}: accuracy on {scores}", flush=True)
+        fitted, split = load_or_train(name, source, dataset, window, seed)
+        scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in fitted.card.accuracy.items())
+        findings = ([f"accuracy on {scores}"] if scores else []) + shortcomings(evaluate(fitted, split.validation))
+        print(printable(f"{fitted.card.describe()}: {'; '.join(findings)}"), flush=True)
 
 
 @app.command()

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from firmware_bridge.cli import Column, Rate, Unit
+from firmware_bridge.text import valid_unicode
 from train.data.sources import Source
 
 Model = Annotated[str, Option(metavar="NAME", help="edge, baseline, one of the paper's such as cnn_rf, or all.")]
@@ -23,4 +24,4 @@ def data_options(
     unit: Unit = None,
 ) -> Source:
     """Gather the options that say where the data is and how to read it."""
-    return Source(data or "", None, tuple(hostile or ()), rate, column, unit)
+    return Source(data or "", None, tuple(map(valid_unicode, hostile or ())), rate, column, unit)

@@ -8,24 +8,34 @@ import rich.progress
 from rich.console import Console
 from rich.markup import escape
 
+from firmware_bridge.text import printable
+
 Item = TypeVar("Item")
 
+MAX_NAMES = 5
 CONSOLE = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def log(message: str) -> None:
     """Print one line of progress."""
     if not multiprocessing.parent_process():  # Workers would talk over each other.
-        CONSOLE.print(message)
+        CONSOLE.print(printable(message))
 
 
 def log_names(message: str, names: list[str]) -> None:
     """Log `message` with the first few of `names`, unless there are none."""
     if names:
-        log(f"{message}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if len(names) > 3 else ""))
+        log(
+            f"{message}: {', '.join(names[:MAX_NAMES])}"
+            + (f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else "")
+        )
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Yield `items`, with a progress bar if stderr is a terminal."""
     hidden = not CONSOLE.is_terminal or bool(multiprocessing.parent_process())
-    return items if hidden else rich.progress.track(items, escape(description), total, console=CONSOLE, transient=True)
+    return (
+        items
+        if hidden
+        else rich.progress.track(items, escape(printable(description)), total, console=CONSOLE, transient=True)
+    )

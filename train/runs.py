@@ -1,18 +1,22 @@
-"""Stores fitted models as runs, keyed by data, settings and seed."""
+"""Stores fitted models as runs, keyed by data, window, seed and recipe."""
 
 import dataclasses
 import io
+import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
 import onnx
+from filelock import FileLock
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from firmware_bridge import UserError
+from firmware_bridge.text import valid_unicode
 from firmware_bridge.units import same_rate
 from runtime import Card
 from runtime.atomic import write_atomic
@@ -22,7 +26,7 @@ from train.data.sources import SIMULATED, Source, load_source
 from train.evaluation.describe import with_held_out_results
 from train.models import MODELS
 from train.models.estimator import EstimatorHead
-from train.models.fit import fit, prepare
+from train.models.fit import fit, prepare, recipe_key
 from train.models.fitted import FittedModel
 from train.progress import log
 
@@ -36,20 +40,33 @@ def load_or_train(
     """Return the run with these settings on this very data, and its split. It is trained now if there is none."""
     window, seed = window or data.default_window, SEED if seed is None else seed
     split = prepare(data, window, MODELS[name].normal_only)
-    folder = RUNS / f"{name}-{'simulated-' if data.simulated else ''}{data.digest[:10]}-w{window}-s{seed}"
-    if folder.exists():
-        log(f"Taking the run {folder}")
-        model = read_run(folder)
-        # This makes it the newest run, and follows the data if that has moved.
-        write_atomic(folder / "source.json", msgspec.json.encode(source))
-        return model, split
-    log(f"Training {name} on {data.name}: {len(split.train):,} windows of {window} samples")
-    began = time.perf_counter()
-    model = fit(name, split, seed)
-    model = dataclasses.replace(model, card=with_held_out_results(model, split))
-    write_run(folder, model, source)
+    origin = f"simulated-{data.digest[:10]}" if data.simulated else data.digest[:10]
+    folder = RUNS / f"{name}-{origin}-w{window}-s{seed}-r{recipe_key(name)}"
+    with locked(folder.name):  # Another command that wants this run waits here, and then takes it.
+        if folder.exists():
+            log(f"Taking the run {folder}")
+            model = read_run(folder)
+            # This makes it the newest run, and follows the data if that has moved.
+            write_atomic(folder / "source.json", _encode_source(source))
+            return model, split
+        log(f"Training {name} on {data.name}: {len(split.train):,} windows of {window} samples")
+        began = time.perf_counter()
+        model = fit(name, split, seed)
+        model = dataclasses.replace(model, card=with_held_out_results(model, split))
+        write_run(folder, model, source)
     log(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
     return model, split
+
+
+def locked(name: str) -> FileLock:
+    """Return a lock that commands in the same working folder share."""
+    (RUNS / ".locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(RUNS / ".locks" / name)
+
+
+def data_paths(card: Card) -> set[str]:
+    """Return where the runs say that the data of `card` is. A card itself never names a path."""
+    return {source.path for source, run in _earlier_runs() if run and run.trained_on.digest == card.trained_on.digest}
 
 
 def resolve_source(
@@ -60,15 +77,19 @@ def resolve_source(
     The card is that run's, if its window and seed can serve for `model`.
     """
     path = asked.path if asked.path in ("", SIMULATED) else str(Path(asked.path).resolve())
-    earlier = [run for run in _earlier_runs() if path in ("", run[0].path)]
-    before, card = next((run for run in earlier if run[1].model == model), earlier[0] if earlier else (Source(), None))
-    device = device or (None if path else before.device)
+    earlier = [(source, card) for source, card in _earlier_runs() if path in ("", source.path)]
+    of_model = [(source, card) for source, card in earlier if card and card.model == model]
+    before, card = (*of_model, *earlier, (Source(), None))[0]
+    device = valid_unicode(device) if device else None if path else before.device
     source = replace(asked, path=path or before.path, device=device, hostile=asked.hostile or before.hostile)
+    remembered = {name: getattr(asked, name) or getattr(before, name) for name in ("rate_hz", "column", "unit")}
+    as_asked, source = replace(source, hostile=asked.hostile), replace(source, **remembered)
     try:
-        remembered = {name: getattr(asked, name) or getattr(before, name) for name in ("rate_hz", "column", "unit")}
-        source, data = (tried := replace(source, **remembered)), load_source(tried)
+        data = load_source(source)
     except UserError:
-        data = load_source(source := replace(source, hostile=asked.hostile))
+        if source == as_asked:
+            raise
+        data = load_source(source := as_asked)
     if source.hostile and not asked.hostile and not set(data.classes) <= set(before.classes):
         raise UserError(f"the classes of {data.name} are now {', '.join(data.classes)}; say again which are --hostile")
     log(data.describe())
@@ -83,8 +104,9 @@ def write_run(folder: Path, model: FittedModel, source: Source) -> None:
     files = {
         "card.json": msgspec.json.format(msgspec.json.encode(model.card)),
         "weights.npz": weights.getvalue(),
-        "source.json": msgspec.json.encode(source),  # It is kept out of the card, so that no model file names a path.
+        "source.json": _encode_source(source),  # It is kept out of the card, so that no model file names a path.
     }
+    read_card(files["card.json"], "the new model")  # A run that could not be read again is not written.
     if isinstance(model.head, EstimatorHead):
         files["head.onnx"] = model.head.converted.SerializeToString()
     write_atomic(folder, files)
@@ -98,17 +120,26 @@ def read_run(folder: Path) -> FittedModel:
         head = dataclasses.replace(spec.head, weights=weights)
         if isinstance(head, EstimatorHead):
             head = dataclasses.replace(head, converted=onnx.load_from_string((folder / "head.onnx").read_bytes()))
-    except (KeyError, ValueError, EOFError, BadZipFile, DecodeError):
+    except (OSError, KeyError, ValueError, EOFError, BadZipFile, DecodeError):
         raise UserError(f"the run {folder} is damaged; delete it, and it will be trained again") from None
     return FittedModel(card, dataclasses.replace(spec.encoder, weights=weights), head)
 
 
-def _earlier_runs() -> list[tuple[Source, Card]]:
+def _encode_source(source: Source) -> bytes:
+    """Use the standard library's JSON, which unlike msgspec's can hold a path that is not valid UTF-8."""
+    return json.dumps(msgspec.to_builtins(source)).encode()
+
+
+def _earlier_runs() -> list[tuple[Source, Card | None]]:
+    """Return the runs, newest first. A damaged run is an error only for the command that needs its weights."""
     runs = []
     for file in sorted(RUNS.glob("*/source.json"), key=lambda file: -file.stat().st_mtime_ns):
-        card = read_card(file.with_name("card.json").read_bytes(), file.parent)
         try:
-            runs.append((msgspec.json.decode(file.read_bytes(), type=Source), card))
-        except msgspec.DecodeError:
-            raise UserError(f"the run {file.parent} is damaged; delete it, and it will be trained again") from None
+            source, card = msgspec.convert(json.loads(file.read_bytes()), Source), None
+        except (OSError, ValueError, msgspec.ValidationError):
+            log(f"The run {file.parent} is damaged, so the data that it was trained on is not remembered")
+            continue
+        with suppress(OSError, UserError):
+            card = read_card(file.with_name("card.json").read_bytes(), file.parent)
+        runs.append((source, card))
     return runs

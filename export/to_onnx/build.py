@@ -1,6 +1,5 @@
 """Turns a fitted model into one self-contained graph with its card."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -20,8 +19,6 @@ from train.evaluation.describe import with_held_out_results
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 from train.models.fitted import Features, FittedModel
 from train.models.networks import Network
-from train.models.trees import Forest
-from train.onnx_builder import as_function
 
 
 class ExportedModel(NamedTuple):
@@ -55,8 +52,6 @@ def emit(fitted: FittedModel, train: Windows, arithmetic: type[Layers]) -> tuple
     card, encoder = fitted.card, fitted.encoder
     if isinstance(encoder, Network):
         ranges = calibrate(encoder, train) if arithmetic.precision == "int8" else None
-        if isinstance(fitted.head, Forest) and arithmetic.precision != "float32":
-            fitted = replace(fitted, head=_refit(fitted.head, arithmetic(card.window, ranges), encoder, train, card))
         x, is_real = embedding(g := arithmetic(card.window, ranges), encoder)
     else:
         assert isinstance(encoder, Features)
@@ -73,10 +68,3 @@ def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     onnx.helper.set_model_props(graph, {METADATA_KEY: msgspec.json.encode(card).decode()})
     graph.doc_string = card.describe()
     return graph.SerializeToString()
-
-
-def _refit(forest: Forest, g: Layers, network: Network, train: Windows, card: Card) -> Forest:
-    """Grow the forest again on the embeddings that it will be given, since fewer bits move them."""
-    x, is_real = embedding(g, network)
-    embeddings = train.map(as_function(g.finish({"output": x})))[:, is_real]
-    return forest.fit_features(embeddings, train.labels, card.trained_on.seed)

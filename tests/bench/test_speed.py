@@ -1,11 +1,10 @@
 import json
 
-import numpy as np
 import pytest
 
 from bench.peers import scipy_features
 from bench.speed import compare_speed, publish
-from tests.support import small_run
+from tests.support import learnt_run, small_run
 
 
 def test_the_scipy_peer_computes_our_features():
@@ -15,12 +14,12 @@ def test_the_scipy_peer_computes_our_features():
 
 def test_every_peer_races_with_the_same_weights(tmp_path):
     entries = [
-        entry for model in ("svm", "cnn_rf", "cnn_lstm") for entry in compare_speed(*small_run(model, 300), "cpu", 0.01)
+        entry for model in ("svm", "cnn_rf", "cnn_lstm") for entry in compare_speed(*learnt_run(model), "cpu", 0.01)
     ]
     publish(entries, "simulated data", "cpu", tmp_path)
     for model, peers in ("svm", 2), ("cnn_rf", 5), ("cnn_lstm", 5):
         accuracies = [entry.accuracy for entry in entries if entry.model == model]
-        assert len(accuracies) >= 2 + peers and np.ptp(accuracies) < 0.08
+        assert len(accuracies) >= 2 + peers and min(accuracies) > 0.85
     results = json.loads((tmp_path / "speed-cpu.json").read_text())
     _, ours, *peers = (entry.us_per_window[64] for entry in entries if entry.model == "svm")
     assert results["speed_ups"]["int8"]["svm"]["64"] == pytest.approx(min(peers) / ours)

@@ -1,4 +1,7 @@
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,8 +9,10 @@ import pytest
 from export import pipeline, verify
 from export.options import ExportOptions
 from firmware_bridge.errors import UserError
+from firmware_bridge.files import write_recording
 from runtime import load
 from runtime.atomic import write_atomic
+from runtime.model_file import read_model_file
 from tests.support import dataset, noise, own_recordings, refusal, run, small_run
 from train.data.windows import make_windows
 from train.evaluation import Evaluation
@@ -51,6 +56,7 @@ def test_export_takes_the_last_run_and_trains_again_when_the_data_changes(folder
         (["--fp16"], "the target cpu has no float16; add --target cuda or tensorrt"),
         (["--data", "nowhere"], "there is no"),
         (["--window", "soon"], "--window"),
+        (["--model", "rf", "--model", "svm"], "--model is given more than once"),
     ],
 )
 def test_mistakes_get_one_line(folder, options, message):
@@ -74,13 +80,13 @@ def test_overlapping_windows_that_err_together_count_as_one():
     right, together, scattered = (
         Evaluation(windows, each, np.zeros(len(windows), bool)) for each in (right, together, scattered)
     )
-    assert verify.compare(right, together).noise > verify.compare(right, together).loss > 2
-    assert verify.compare(right, scattered).noise < 0.5
+    assert verify.compare(right, together).accuracy.noise > verify.compare(right, together).accuracy.loss > 2
+    assert verify.compare(right, scattered).accuracy.noise < 0.5
 
 
 def test_a_search_writes_the_best_file_that_fits_or_nothing(folder, capsys):
     fitted, split = small_run("svm", 300)
-    path = pipeline.export_model(fitted, split, ExportOptions(precision="int8", compress=True, max_loss=30, max_kb=12))
+    path = pipeline.export_model(fitted, split, ExportOptions(precision="int8", compress=True, max_loss=60, max_kb=12))
     table = capsys.readouterr().out
     fitting = [float(found) for found in re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +(?:fits|chosen)", table)]
     assert float(re.findall(r"([\d.]+) +\S+ +\S+ +\S+ +chosen", table)[0]) == max(fitting)
@@ -103,3 +109,44 @@ def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         write_atomic(folder / "model.onnx", b"new")
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"model.onnx": b"old"}
+
+
+def normal_recordings(root, level):
+    write_recording(noise(str(root), "normal", level=level), root / "normal", "1")
+
+
+def test_baseline_prints_no_accuracy_from_normal_windows_alone(folder):
+    normal_recordings(folder / "data", 1)
+    for command in ("train", "export"):
+        printed = run(command, "--model", "baseline", "--data", "data", "--window", "30").stdout
+        assert "accuracy" not in printed and "% before" not in printed and "finding that is untested" in printed
+    assert load("models/baseline.float.onnx").card.accuracy == {}
+
+
+def test_models_of_other_devices_or_folders_are_all_kept_even_when_exported_at_once(folder):
+    places = {"a/data/lamp": 1, "a/data/tv": 2, "b/data/lamp": 3}
+    for place, level in places.items():
+        normal_recordings(folder / place, level)
+    commands = [
+        ("export", "--model", "baseline", "--window", "30", "--data", place[:6], "--device", place[7:])
+        for place in places
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda command: run(*command), [commands[0], *commands]))
+    write_recording(noise("more", "normal", level=2), folder / "a/data/tv/normal", "2")
+    run(*commands[1])
+    levels = sorted(round(read_model_file(path).card.training_range.level[0]) for path in folder.glob("models/*"))
+    assert levels == [1, 2, 3] and len(list(folder.glob("runs/baseline-*"))) == 4
+
+
+def test_names_that_are_not_plain_text_reach_neither_the_terminal_nor_a_traceback(folder):
+    root = folder / os.fsdecode(b"caf\xe9\x1b[2J")
+    for label, level in ("ok\x1b]0;x\x07", 1), (os.fsdecode(b"b\xf6se"), 2):
+        write_recording(replace(noise(str(level), "", level=level), labels=()), root / label, "1")
+    done = run("export", "--model", "rf", "--window", "30", "--data", root, "--hostile", os.fsdecode(b"b\xf6se"))
+    again = run("train", "--model", "rf", "--window", "30")
+    failed = refusal("export", "--data", root / "\x1b[31m")
+    assert all(
+        line.isprintable() for text in (done.stdout, done.stderr, again.stdout, failed) for line in text.split("\n")
+    )
+    assert load("models/rf.float.onnx").card.hostile == ("b\\xf6se",) and "Taking the run" in again.stderr

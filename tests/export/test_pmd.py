@@ -43,7 +43,7 @@ def test_exports_keep_the_fitted_models_accuracy(split, model):
             answers = np.concatenate([predict(samples[row : row + batch]) for row in range(0, 4000, batch)])
             check = verify.compare(expected, expected._replace(probabilities=answers))
             if precision == "int8":
-                assert check.loss <= 1 + check.noise * (model == "cnn_rf")  # whose forest is grown anew, by chance
+                assert check.accuracy.loss <= 1
             elif model in ("rf", "cnn_rf"):
                 assert check.agreement >= 99.9
             else:

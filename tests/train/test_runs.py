@@ -6,6 +6,8 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.files import write_recording
 from tests.support import noise
 from train.data.sources import Source
+from train.models import MODELS
+from train.models.trees import Forest
 from train.runs import load_or_train, resolve_source
 
 
@@ -31,3 +33,31 @@ def test_settings_are_remembered_only_while_they_fit_the_data(folder):
     record("normal", rate_hz=1.0)
     _, data, card = resolve_source(Source("data"), model="baseline")
     assert (data.unit, card) == ("W", None)
+
+
+def run_of(place="data"):
+    return load_or_train("baseline", *resolve_source(Source(place))[:2], 30, None)[0]
+
+
+def test_a_run_is_trained_again_when_its_recipe_changes(folder, monkeypatch, capsys):
+    record("normal"), record("bad", level=2)
+    source = resolve_source(Source("data", hostile=("bad",)))[:2]
+    trees = [len(load_or_train("rf", *source, 30, None)[0].head.trees().roots)]
+    monkeypatch.setitem(MODELS, "rf", MODELS["rf"]._replace(head=Forest(7)))
+    trees.append(len(load_or_train("rf", *source, 30, None)[0].head.trees().roots))
+    monkeypatch.setattr("train.models.fit.REVISION", -1)
+    load_or_train("rf", *source, 30, None)
+    assert (
+        trees == [100, 7] and capsys.readouterr().err.count("Training rf") == len(list(folder.glob("runs/rf-*"))) == 3
+    )
+
+
+@pytest.mark.parametrize("damaged", ["card.json", "source.json", "weights.npz"])
+@pytest.mark.parametrize("content", [b"{", None])
+def test_a_damaged_run_blocks_no_other_data(folder, damaged, content):
+    record("normal")
+    run_of()
+    (file,) = folder.glob(f"runs/*/{damaged}")
+    file.write_bytes(content) if content else file.unlink()
+    write_recording(noise("other", "normal", level=5), Path("other/normal"), "1")
+    assert run_of(place="other").card.trained_on.data == "other"

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from threadpoolctl import threadpool_limits
 
 from firmware_bridge import UserError
+from firmware_bridge.text import valid_unicode
 from runtime.profiling.hardware import describe_machine
 from runtime.profiling.timing import measure
 from train.benchmark import protocols
@@ -65,9 +66,11 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     try:
         check_enough(parts, normal_only)
     except UserError as error:
-        return Result(experiment, skipped=str(error))
+        return Result(experiment, skipped=valid_unicode(error))
     if not parts.test:
         return Result(experiment, skipped=f"{parts.test.data.name} has no whole window left to test on")
+    if normal_only and not parts.test.hostile.any():
+        return Result(experiment, skipped=f"{parts.test.data.name} has no attack to test {experiment.model} on")
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
@@ -84,7 +87,7 @@ def _split(data: Dataset, experiment: Experiment) -> Split:
         parts = protocols.arrange(*where)
         parts = parts if fold is None else protocols.fold_of(parts, fold, experiment.folds)
         check_leakage(*parts)
-    return Split(*(part.subsample(experiment.max_windows or len(part)) for part in parts))
+    return Split(*(part.subsample(experiment.max_windows) for part in parts)) if experiment.max_windows else parts
 
 
 def _fit(parts: Split, experiment: Experiment) -> tuple[Scorer, list[list[float]]]:

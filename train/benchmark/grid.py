@@ -16,8 +16,8 @@ from train.benchmark.experiment import Experiment, Result, run_experiment
 from train.benchmark.protocols import REGIMES, regimes_of
 from train.benchmark.reference_models import REFERENCE_MODELS, spec_of
 from train.data import Dataset, make_windows
-from train.models import MODELS, REVISION, chosen_models
-from train.models.fit import EPOCHS, MAX_WINDOWS, prepare
+from train.models import MODELS, chosen_models
+from train.models.fit import EPOCHS, MAX_WINDOWS, prepare, recipe_key
 from train.models.networks import Network
 from train.progress import CONSOLE, log, track
 
@@ -50,6 +50,8 @@ def plan(
         raise UserError(f"{min(unknown)!r} {cause} {data.name}; choose from {', '.join(regimes_of(data))}")
     for name in devices or ():
         data.only(name)  # This refuses a wrong name before any work starts.
+    if devices and not {"single", "lodo"} & set(regimes or regimes_of(data)):
+        raise UserError("--device has no effect on the regimes cross and family; leave it out")
     if folds == 1:
         raise UserError("--folds 1 leaves nothing to train on; give 2 or more, or 0 for none")
     window = window or data.default_window
@@ -114,7 +116,7 @@ def _estimates(data: Dataset, grid: list[Experiment]) -> dict[Experiment, float]
 
 
 def _path(data: Dataset, experiment: Experiment) -> Path:
-    key = hashlib.sha256(msgspec.json.encode([REVISION, data.digest, experiment])).hexdigest()
+    key = hashlib.sha256(msgspec.json.encode([recipe_key(experiment.model), data.digest, experiment])).hexdigest()
     return RESULTS / f"{key[:24]}.json"
 
 

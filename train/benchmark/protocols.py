@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from train.data import Dataset, Span, Split, Windows, make_windows
-from train.data.splits import partition, split, split_spans
+from train.data.splits import assign_evenly, partition, split, split_spans
 
 REGIMES = {
     "single": "Single device",
@@ -34,7 +34,8 @@ def arrange(data: Dataset, regime: str, device: str | None, window: int) -> Spli
         return parts._replace(test=make_windows(data, normal + unseen, window))
     if regime == "lodo":
         own = [span for span in data.spans() if data.devices[span.recording] == (device,)]
-        train, validation, rest = split_spans(data, [span for span in data.spans() if span not in own], window)
+        others = [span for span in data.spans() if span not in own]
+        train, validation, rest = split_spans(data, others, window, assign_evenly)
         shared = [span for span in rest if device in data.devices[span.recording]]
         train += [span for span in rest if span not in shared]
         return Split(*(make_windows(data, spans, window) for spans in (train, validation, own + shared)))
@@ -45,7 +46,7 @@ def fold_of(parts: Split, fold: int, folds: int) -> Split:
     """Return one fold of cross-validation inside the training part. The test part is not touched."""
     data, window = parts.train.data, parts.train.length
     by_time = replace(data, split="by time") if data.split == "last fifth" else data
-    shares = partition(by_time, parts.train.spans, [1 / folds] * folds, window)
+    shares = partition(by_time, parts.train.spans, [1 / folds] * folds, window, assign_evenly)
     held_out = make_windows(data, shares.pop(fold), window)
     return Split(make_windows(data, [span for share in shares for span in share], window), parts.validation, held_out)
 
@@ -69,15 +70,9 @@ def fold_as_published(parts: Split, fold: int, folds: int) -> Split:
     """Return one fold of the training windows, shuffled and stratified as the paper seems to."""
     turns = StratifiedKFold(folds, shuffle=True, random_state=0).split(parts.train.starts, parts.train.labels)
     kept, held_out = list(turns)[fold]
-    return Split(_one_span_each(parts.train[kept]), parts.validation, _one_span_each(parts.train[held_out]))
+    return Split(parts.train[kept].one_span_each(), parts.validation, parts.train[held_out].one_span_each())
 
 
 def _shuffled(windows: Windows, share: float) -> tuple[Windows, Windows]:
     rows = train_test_split(np.arange(len(windows)), test_size=share, stratify=windows.labels, random_state=0)
-    return _one_span_each(windows[np.sort(rows[0])]), _one_span_each(windows[np.sort(rows[1])])
-
-
-def _one_span_each(windows: Windows) -> Windows:
-    """Give each window a span of its own, so that cutting the spans again cannot reach any other window."""
-    places = zip(windows.recordings.tolist(), windows.starts.tolist(), strict=True)
-    return replace(windows, spans=tuple(Span(index, start, start + windows.length) for index, start in places))
+    return windows[np.sort(rows[0])].one_span_each(), windows[np.sort(rows[1])].one_span_each()

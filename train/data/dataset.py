@@ -34,6 +34,8 @@ class Dataset:
     tail: int | None = None  # A window's label covers only this many of its last samples.
     converter_step: float | None = None  # The benchmark tries sensor drift of this size.
     reference_models: tuple[str, ...] = ()  # Its authors' own detectors, which the benchmark adds by default.
+    held_out: tuple[set[str], ...] = ()  # The names of its validation files and its test files, if it fixes them.
+    balance: int | None = None  # A supervised model gets equally many windows of each class, and at most this many.
     split: Literal["by recording", "by time", "last fifth"] = "by recording"
 
     @property

@@ -8,6 +8,8 @@ from train.data import Windows
 
 # A slow plug gives equal windows by chance, flat ones above all. Only this much detail proves a copy.
 DISTINCT_VALUES, CHANGES = 20, 200
+BASE = 0x9E3779B97F4A7C15  # Of the rolling polynomial hash, modulo 2 ** 64. It is odd, so it has an inverse.
+CHUNK = 1 << 16
 
 
 def check_leakage(*parts: Windows) -> None:
@@ -26,8 +28,7 @@ def check_leakage(*parts: Windows) -> None:
 
 def seen_in(trained: Windows, held_out: Windows) -> NDArray[np.int64]:
     """Return, for each held-out window, the recording in which `trained` has its samples, or -1."""
-    known = dict(zip(_hashes(trained), trained.recordings.tolist(), strict=True))
-    sources = np.array([known.get(digest, -1) for digest in _hashes(held_out)], np.int64)
+    sources = _copied_from(trained, held_out)
     for row in np.flatnonzero(sources >= 0):
         window = held_out[row : row + 1].samples()[0]
         if np.count_nonzero(np.diff(window)) < CHANGES and len(np.unique(window)) < DISTINCT_VALUES:
@@ -38,8 +39,24 @@ def seen_in(trained: Windows, held_out: Windows) -> NDArray[np.int64]:
     return np.where(overlaps, held_out.recordings, sources)
 
 
-def _hashes(windows: Windows) -> list[int]:
-    return [hash(window.tobytes()) for chunk in windows.chunks() for window in chunk]
+def _copied_from(trained: Windows, held_out: Windows) -> NDArray[np.int64]:
+    """Search the trained spans for each held-out window, at every offset, since a copy may have been trimmed."""
+    length, sources = held_out.length, np.full(len(held_out), -1)
+    if not held_out:
+        return sources
+    powers, inverses = (np.cumprod(np.full(CHUNK + length, base, np.uint64)) for base in (BASE, pow(BASE, -1, 2**64)))
+    wanted = np.concatenate([chunk.view(np.uint32) @ powers[:length] for chunk in held_out.chunks()])
+    is_wanted = np.zeros(1 << 20, bool)  # A table of the hashes' top bits rules out nearly all offsets at once.
+    is_wanted[wanted >> 44] = True
+    for recording, start, stop in trained.spans:
+        samples = trained.data.recordings[recording].samples[:stop]
+        for first in range(start, stop - length + 1, CHUNK):
+            bits = samples[first : first + CHUNK + length - 1].view(np.uint32)
+            sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(bits * powers[: len(bits)])])
+            hashes = (sums[length:] - sums[:-length]) * inverses[: len(sums) - length] * np.uint64(BASE)
+            if len(candidates := hashes[is_wanted[hashes >> 44]]):
+                sources[np.isin(wanted, candidates)] = recording
+    return sources
 
 
 def _places(windows: Windows) -> NDArray[np.int64]:

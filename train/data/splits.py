@@ -1,8 +1,10 @@
 """Splits a data set into training, validation and test windows that share no sample."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from hashlib import sha256
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,9 @@ ENOUGH_RECORDINGS = 5  # A class with fewer, or with a third of its time in one,
 WINDOWS_PER_BLOCK, MAX_BLOCKS = 40, 20
 
 
+Assign = Callable[[Dataset, list[Span], Sequence[float]], list[tuple[int, Span]]]  # It gives each span its part.
+
+
 class Split(NamedTuple):
     """The three parts. Only the first two may influence a model."""
 
@@ -29,13 +34,15 @@ def split(data: Dataset, length: int) -> Split:
     """Split `data` alike for every seed and model, so that no run trains on another's test data."""
     if not MIN_WINDOW <= length <= MAX_WINDOW:
         raise UserError(f"a window of {length} samples is out of range; use {MIN_WINDOW} to {MAX_WINDOW}")
-    return Split(*(make_windows(data, spans, length) for spans in split_spans(data, data.spans(), length)))
+    return Split(
+        *(make_windows(data, spans, length) for spans in split_spans(data, data.spans(), length, assign_by_name))
+    )
 
 
-def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[Span]]:
+def split_spans(data: Dataset, spans: Sequence[Span], length: int, assign: Assign) -> list[list[Span]]:
     """Return the training, validation and test spans, by the data set's own protocol if it has one."""
     if data.split != "last fifth":
-        return partition(data, spans, SHARES, length)
+        return partition(data, spans, SHARES, length, assign)
     # Labelled tails start where the set's authors cut. History reaches back, so the part before stops short of it.
     history = length - min(data.tail or length, length)
     parts: list[list[Span]] = [[], [], []]
@@ -46,17 +53,20 @@ def split_spans(data: Dataset, spans: Sequence[Span], length: int) -> list[list[
     return parts
 
 
-def partition(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int) -> list[list[Span]]:
+def partition(
+    data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap: int, assign: Assign
+) -> list[list[Span]]:
     """Share out each class: in whole recordings if it has enough, and otherwise by time, `gap` samples apart."""
     by_labels = defaultdict(list)
     for span in spans:
         by_labels[tuple(sorted({label for label, _ in data.segments(span)}))].append(span)
     parts: list[list[Span]] = [[] for _ in shares]
     for _, group in sorted(by_labels.items()):
-        whole = data.split == "by recording" and len({span.recording for span in group}) == len(group)
+        # Without attacks every recording is split by time, since each may be the only one of some normal state.
+        whole = data.split == "by recording" and data.hostile and len({span.recording for span in group}) == len(group)
         sizes = [span.stop - span.start for span in group]
         if whole and 3 * max(sizes) <= sum(sizes) and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
-            assigned = _assign_recordings(data, group, shares)
+            assigned = assign(data, group, shares)
         else:
             blocks = [block for span in group for block in _time_blocks(data, span, gap)]
             assigned = [pair for block in blocks for pair in _assign_time(data, block, shares, gap)]
@@ -65,7 +75,31 @@ def partition(data: Dataset, spans: Sequence[Span], shares: Sequence[float], gap
     return [merge_adjacent(part) for part in parts]
 
 
-def _assign_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
+def assign_by_name(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
+    """Place each recording by a hash of its file's name, so that adding others never moves it out of training.
+
+    The lowest hashes are the validation part and the highest the test part. Each of those takes at least the most
+    extreme one, which a later recording can only relieve.
+    """
+    _, validation, test = shares
+
+    def position(span: Span) -> float:
+        name = Path(data.recordings[span.recording].name).name
+        key = ascii((name, data.segments(span)[0][0]))
+        draw = int.from_bytes(sha256(key.encode()).digest()[:6], "big") / 2**48
+        if not data.held_out:
+            return draw
+        return 0 if name in data.held_out[0] else 1 if name in data.held_out[1] else 0.4 + draw / 5
+
+    ranked = sorted((position(span), span) for span in spans)
+    parts = [1 if at < validation else 2 if at >= 1 - test else 0 for at, _ in ranked]
+    parts[0], parts[-1] = 1, 2
+    if 0 not in parts:
+        parts[len(parts) // 2] = 0
+    return [(part, span) for part, (_, span) in zip(parts, ranked, strict=True)]
+
+
+def assign_evenly(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
     """Give each part recordings at even steps along a list sorted by device, so that devices are shared out too."""
     shuffled = [spans[index] for index in np.random.RandomState(0).permutation(len(spans))]
     counts = np.ones(len(shares), int)
@@ -77,8 +111,10 @@ def _assign_recordings(data: Dataset, spans: list[Span], shares: Sequence[float]
 
 
 def _time_blocks(data: Dataset, span: Span, gap: int) -> list[Span]:
-    """Divide data with no attacks into blocks that are split one by one, so that late behaviour is learnt too."""
-    count = 1 if data.hostile else min(max((span.stop - span.start) // (WINDOWS_PER_BLOCK * gap), 1), MAX_BLOCKS)
+    """Divide a recording with no attack into blocks that are split one by one, so that late behaviour is learnt too."""
+    if any(label in data.hostile for label, _ in data.segments(span)) or (data.hostile and data.split == "by time"):
+        return [span]
+    count = min(max((span.stop - span.start) // (WINDOWS_PER_BLOCK * gap), 1), MAX_BLOCKS)
     edges = np.linspace(span.start, span.stop + gap, count + 1).astype(int).tolist()
     return [Span(span.recording, start, stop - gap) for start, stop in pairwise(edges)]
 

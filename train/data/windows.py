@@ -1,5 +1,6 @@
 """Windows of a data set. They hold only positions and labels, and their samples are copied out on demand."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -15,6 +16,7 @@ from train.data.dataset import Dataset, Span
 Integers = NDArray[np.int64]
 
 CHUNK_SAMPLES = 1 << 20  # This bounds the memory of a pass over windows.
+MAX_MAGNITUDE = 1e12  # No reading is this large, and its spectrum's energy would overflow float32.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class Windows:
     recordings: Integers
     starts: Integers
     labels: Integers  # Indexes into the data set's classes.
+    limit: int = sys.maxsize  # The most windows that may be cut from the spans.
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -66,18 +69,40 @@ class Windows:
         return np.concatenate([function(chunk) for chunk in self.chunks()])
 
     def subsample(self, count: int) -> "Windows":
-        """Return at most `count` of these windows, evenly spread."""
-        return self if len(self) <= count else self[np.linspace(0, len(self) - 1, count).astype(int)]
+        """Return at most `count` of these windows, evenly spread. The limit holds for any that are cut from them later.
+
+        A rare class keeps a fiftieth of `count`, or all that it has, since it may be the only attack.
+        """
+        rows = np.arange(len(self))
+        if len(self) > count:
+            kept = np.bincount(self.labels[_spread(rows, count)], minlength=len(self.data.classes))
+            rare = [_spread(rows[self.labels == label], count // 50) for label in np.flatnonzero(kept < count // 50)]
+            rows = np.unique(np.concatenate([_spread(rows, max(count - sum(map(len, rare)), 0)), *rare]))
+        return replace(self[rows], limit=min(count, self.limit))
 
     def overlapping(self, count: int) -> "Windows":
-        """Cut the same spans closer together, into `count` windows if they hold that many."""
-        room = sum(max(span.stop - span.start - self.length, 0) for span in self.spans)
+        """Cut the same spans closer together, into `count` windows if they hold that many and the limit allows."""
+        room, count = sum(max(span.stop - span.start - self.length, 0) for span in self.spans), min(count, self.limit)
         hop = min(max(room // count, 1), self.length)
         return make_windows(self.data, self.spans, self.length, hop).subsample(count)
 
+    def one_span_each(self) -> "Windows":
+        """Give each window a span of its own, so that cutting the spans again cannot reach any other window."""
+        places = zip(self.recordings.tolist(), self.starts.tolist(), strict=True)
+        return replace(self, spans=tuple(Span(index, start, start + self.length) for index, start in places))
+
+
+def is_usable(samples: Floats) -> NDArray[np.bool_]:
+    """Tell which samples can be trained on: those that are finite, and small enough for features in float32."""
+    return np.abs(samples) <= MAX_MAGNITUDE
+
+
+def _spread(rows: NDArray, count: int) -> NDArray:
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+
 
 def make_windows(data: Dataset, spans: Iterable[Span], length: int, hop: int | None = None) -> Windows:
-    """Return every window of `spans` that holds no gap and only finite values."""
+    """Return every window of `spans` that holds no gap and only usable samples."""
     spans = tuple(spans)
     rows = [np.empty((3, 0), np.int64)]
     for span in spans:
@@ -85,11 +110,12 @@ def make_windows(data: Dataset, spans: Iterable[Span], length: int, hop: int | N
         edges = [span.start, *(gap for gap in recording.gaps if span.start < gap < span.stop), span.stop]
         stretches = (starts(first, stop, length, hop or data.hop or length) for first, stop in pairwise(edges))
         found = np.concatenate([np.arange(each.start, each.stop, each.step) for each in stretches])
-        bad = span.start + np.flatnonzero(~np.isfinite(recording.samples[span.start : span.stop]))
+        bad = span.start + np.flatnonzero(~is_usable(recording.samples[span.start : span.stop]))
         found = found[np.searchsorted(bad, found) == np.searchsorted(bad, found + length)]
         labels = _majority(data, recording, found + length, min(data.tail or length, length))
         rows.append(np.stack([np.full(len(found), span.recording), found, labels]))
-    return Windows(data, spans, length, *np.concatenate(rows, axis=1))
+    recordings, found, labels = np.concatenate(rows, axis=1)
+    return Windows(data, spans, length, recordings, found, labels)
 
 
 def _majority(data: Dataset, recording: Recording, stops: Integers, tail: int) -> Integers:

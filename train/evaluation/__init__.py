@@ -46,6 +46,11 @@ class Evaluation(NamedTuple):
         return np.where(self.unfamiliar, outside, self.probabilities.argmax(axis=1))
 
     @property
+    def flagged(self) -> NDArray[np.bool_]:
+        """Whether each window counts towards an alarm: it got a hostile class, or is unfamiliar."""
+        return np.append(np.isin(self.windows.data.classes, self.windows.data.hostile), True)[self.predicted]
+
+    @property
     def correct(self) -> NDArray[np.bool_]:
         """Whether each window got its own label."""
         return self.predicted == self.windows.labels
@@ -54,6 +59,12 @@ class Evaluation(NamedTuple):
     def accuracy(self) -> float:
         """The share of windows that got their own label."""
         return float(self.correct.mean())
+
+    @property
+    def recall(self) -> dict[str, float]:
+        """The share of each class's windows that got their own label, for the classes that have windows."""
+        correct, labels = self.correct, self.windows.labels
+        return {self.windows.data.classes[label]: float(correct[labels == label].mean()) for label in np.unique(labels)}
 
     @property
     def hostility(self) -> NDArray:

@@ -1,6 +1,7 @@
 """Scores alarms by replaying held-out recordings through the runtime itself."""
 
 from dataclasses import replace
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +9,18 @@ from scipy.stats import chi2
 
 from firmware_bridge import stream
 from runtime import Card, Model, Predict
-from runtime.events import SILENT, Alarm, Clear
+from runtime.events import BLIND, SILENT, Alarm, Clear
 from runtime.watch import Watch
 from train.data import Dataset, Span, Windows
+
+SPANS_AT_ONCE = 64
+MAX_WINDOWS, MIN_SPAN_WINDOWS = 20_000, 200  # Past the first in all, each span is cut short, but not below the second.
 
 
 class _Engine(NamedTuple):
     run: Predict
     description: str = "the fitted model"
-    max_batch: int = 1
+    max_batch: int = SPANS_AT_ONCE
 
 
 def alarm_metrics(card: Card, predict: Predict, windows: Windows) -> dict[str, float]:
@@ -26,8 +30,9 @@ def alarm_metrics(card: Card, predict: Predict, windows: Windows) -> dict[str, f
     """
     data, model = windows.data, Model(card, _Engine(predict), card.model)  # type: ignore[arg-type]
     delays, total, false_alarms, normal_samples = [], 0, 0, 0
-    for span in windows.spans:
-        alarms = _alarms(model, data, span)
+    longest = max(MAX_WINDOWS // max(len(windows.spans), 1), MIN_SPAN_WINDOWS) * (data.hop or card.tail) + card.window
+    spans = [span._replace(stop=min(span.stop, span.start + longest)) for span in windows.spans]
+    for span, alarms in zip(spans, _alarms(model, data, spans), strict=True):
         incidents = [(start, stop) for label, (_, start, stop) in data.segments(span) if label in data.hostile]
         total += len(incidents)
         normal_samples += span.stop - span.start - sum(stop - start for start, stop in incidents)
@@ -46,15 +51,26 @@ def alarm_metrics(card: Card, predict: Predict, windows: Windows) -> dict[str, f
     return {name: float(value) for name, value in found.items()}
 
 
-def _alarms(model: Model, data: Dataset, span: Span) -> list[list[int]]:
-    """Return the samples at which each alarm was raised and cleared."""
-    whole, watch, alarms = data.recordings[span.recording], Watch(model, data.hop), []
-    gaps = tuple(gap - span.start for gap in whole.gaps if span.start < gap < span.stop)
-    part = replace(whole, samples=whole.samples[span.start : span.stop], gaps=gaps)
-    for batch in stream.replay(part, data.rate_hz):
-        for event in watch.feed(batch):
-            if isinstance(event, Alarm) and event.reason != SILENT:
-                alarms.append([span.start + event.start + model.window, span.stop])
-            elif isinstance(event, Clear) and event.reason != SILENT:
-                alarms[-1][1] = span.start + event.start + model.window
+def _alarms(model: Model, data: Dataset, spans: list[Span]) -> list[list[list[int]]]:
+    """Return the samples at which each alarm of each span was raised and cleared.
+
+    The spans are watched side by side, so that their windows share calls to the model.
+    """
+    replays = []
+    for number, span in enumerate(spans):
+        whole = data.recordings[span.recording]
+        gaps = tuple(gap - span.start for gap in whole.gaps if span.start < gap < span.stop)
+        part = replace(whole, name=str(number), samples=whole.samples[span.start : span.stop], gaps=gaps)
+        replays.append(stream.replay(part, data.rate_hz))
+    alarms: list[list[list[int]]] = [[] for _ in spans]
+    for first in range(0, len(spans), SPANS_AT_ONCE):
+        watch = Watch(model, data.hop, live=False)
+        for batches in zip_longest(*replays[first : first + SPANS_AT_ONCE], fillvalue=()):
+            for event in watch.feed(list(chain(*batches))):
+                if isinstance(event, Alarm | Clear) and event.reason not in (SILENT, BLIND):
+                    span, found = spans[int(event.source)], alarms[int(event.source)]
+                    if isinstance(event, Alarm):
+                        found.append([span.start + event.start + model.window, span.stop])
+                    else:
+                        found[-1][1] = span.start + event.start + model.window
     return alarms

@@ -8,7 +8,7 @@ from runtime.card import Origin, TrainingRange
 from runtime.watch.explain import summary_statistics
 from runtime.watch.input_range import level_and_std
 from train.data import Split, Windows
-from train.evaluation import Predictor, evaluate
+from train.evaluation import Evaluation, Predictor, evaluate
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, fit_alarm_settings
 
 
@@ -30,14 +30,32 @@ def make_card(model: str, train: Windows, seed: int) -> Card:
 
 
 def with_held_out_results(model: Predictor, split: Split, budget: float = FALSE_ALARMS_PER_DAY) -> Card:
-    """Return the model's card with its accuracy on both held-out parts, and alarm settings from validation data."""
+    """Return the model's card with its accuracy on both held-out parts, and alarm settings from validation data.
+
+    A part with one class has no accuracy, since a constant answer would score 100% on it.
+    """
     assert model.card
     validation, normal = evaluate(model, split.validation), ~split.validation.hostile
-    accuracy = {"validation": validation.accuracy}
-    if split.test:
-        accuracy["test"] = evaluate(model, split.test).accuracy
+    results = {"validation": validation} | ({"test": evaluate(model, split.test)} if split.test else {})
+    accuracy = {part: result.accuracy for part, result in results.items() if len(result.recall) > 1}
     alarm = fit_alarm_settings(split.validation[normal], validation.hostility[normal], budget)
     return replace(model.card, accuracy=accuracy, alarm=alarm)
+
+
+def shortcomings(validation: Evaluation) -> list[str]:
+    """Say in plain words what a model cannot do on validation data, or has not been shown to do."""
+    data, labels, recall = validation.windows.data, validation.windows.labels, validation.recall
+    found = [
+        f"no {name!r} window was held out, so finding that is untested" for name in data.classes if name not in recall
+    ]
+    largest = np.bincount(labels).argmax()
+    if len(recall) > 1 and validation.accuracy <= np.mean(labels == largest):
+        found.append(f"it is no better than always naming the largest class, {data.classes[largest]!r}")
+    for name in data.hostile:
+        own = labels == data.classes.index(name)
+        if own.any() and (missed := 1 - validation.flagged[own].mean()) > 0.5:
+            found.append(f"it cannot be relied on to detect {name!r}: {missed:.0%} of those windows pass as normal")
+    return found
 
 
 def _training_range(train: Windows) -> TrainingRange:

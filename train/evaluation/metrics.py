@@ -30,9 +30,7 @@ def overall(result: Evaluation) -> dict[str, float]:
     windows, truth, present = result.windows, result.windows.labels, np.unique(result.windows.labels)
     precision, recall, f1, _ = _class_scores(result)[present].mean(axis=0)
     found = {"accuracy": result.accuracy, "precision": precision, "recall": recall, "macro_f1": f1}
-    # An unfamiliar window counts towards an alarm, so here it counts as hostile.
-    is_hostile = np.append(np.isin(windows.data.classes, windows.data.hostile), True)
-    found["hostile_accuracy"] = np.mean(is_hostile[result.predicted] == windows.hostile)
+    found["hostile_accuracy"] = np.mean(result.flagged == windows.hostile)
     if len(present) > 1:
         found["roc_auc"] = np.mean([metrics.roc_auc_score(truth == c, result.probabilities[:, c]) for c in present])
     if 0 < windows.hostile.sum() < len(windows):

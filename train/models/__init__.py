@@ -36,7 +36,7 @@ MODELS = {
     "edge": ModelSpec(Features(multiscale_features), BoostedTrees()),
     "baseline": ModelSpec(Features(gmm_features), Gmm(), normal_only=True),
 }
-REVISION = 1  # Raise this when the way that a model is fitted changes, so that no stored result is reused.
+REVISION = 2  # Raise this when the code that splits data or fits a model changes, so that no stored result is reused.
 
 
 def chosen_models(name: str) -> list[str]:

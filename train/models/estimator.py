@@ -21,7 +21,7 @@ from train.onnx_builder import as_function
 class EstimatorHead(Head):
     """A scikit-learn classifier. A run stores `converted` as head.onnx."""
 
-    converted: onnx.ModelProto = field(default_factory=onnx.ModelProto, kw_only=True)
+    converted: onnx.ModelProto = field(default_factory=onnx.ModelProto, kw_only=True, repr=False)
 
     @abstractmethod
     def estimator(self, seed: int) -> BaseEstimator:

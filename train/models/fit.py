@@ -1,5 +1,7 @@
 """Prepares a data set for a model, and fits the model's parts in turn."""
 
+import re
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +11,16 @@ from runtime.card import ANOMALOUS, NORMAL
 from train.data import Dataset, Split
 from train.data.leakage import check_leakage
 from train.data.splits import SHARES, split
+from train.data.windows import is_usable
 from train.evaluation.describe import make_card
-from train.models import MODELS, ModelSpec
+from train.models import MODELS, REVISION, ModelSpec
 from train.models.fitted import FittedModel
-from train.progress import log_names
+from train.progress import log, log_names
 
 EPOCHS = 20
 MAX_WINDOWS = 20_000  # Per part. Short windows on long recordings would give millions.
 MIN_VALIDATION_WINDOWS = 3
+MIN_BALANCED_WINDOWS = 5  # Of each class, to train on.
 
 
 def prepare(data: Dataset, window: int, normal_only: bool = False) -> Split:
@@ -26,18 +30,20 @@ def prepare(data: Dataset, window: int, normal_only: bool = False) -> Split:
     if len(short) == len(data.recordings):
         raise UserError(f"{short[0]} is shorter than a window of {window} samples, as are all; lower --window")
     log_names(f"Left out, as shorter than a window of {window} samples", short)
-    broken = [each.name for each in data.recordings if not np.isfinite(each.samples).all()]
-    log_names("Windows with values that are not finite are left out, in", broken)
+    broken = [each.name for each in data.recordings if not is_usable(each.samples).all()]
+    log_names("Windows with unreadable or absurd values are left out, in", broken)
     check_enough(parts, normal_only)
     check_leakage(*parts)
     return parts
 
 
 def for_model(parts: Split, normal_only: bool) -> Split:
-    """Limit the number of windows, and for a normal-only model relabel them as normal or anomalous."""
+    """Limit the windows. A normal-only model gets them as normal or anomalous, and any other gets a table balanced."""
     if normal_only:
         data = _as_normal_or_not(parts.train.data)
         parts = Split(*(replace(part, data=data, labels=part.hostile.astype(np.int64)) for part in parts))
+    elif parts.train.data.balance:
+        parts = _balanced(parts, parts.train.data.balance)
     return Split(*(part.subsample(MAX_WINDOWS) for part in parts))
 
 
@@ -72,6 +78,31 @@ def fit(name: str, parts: Split, seed: int, epochs: int = EPOCHS, spec: ModelSpe
     spec = spec or MODELS[name]
     card = make_card(name, parts.train.normal if spec.normal_only else parts.train, seed)
     return FittedModel(card, spec.encoder.fit(card, parts, epochs), spec.head).with_head(spec.head, parts)
+
+
+def recipe_key(name: str) -> str:
+    """Return a short hash of all that decides how a model is fitted. Stored results are reused only under it."""
+    settings = re.sub(r" at 0x\w+", "", repr(MODELS.get(name)))
+    return f"{zlib.crc32(f'{REVISION} {EPOCHS} {MAX_WINDOWS} {settings}'.encode()):08x}"
+
+
+def _balanced(parts: Split, limit: int) -> Split:
+    """Cut each part's classes to the size of its smallest, and to its share of `limit`."""
+    data, kept = parts.train.data, []
+    for part, share in zip(parts, SHARES, strict=True):
+        by_class = [np.flatnonzero(part.labels == label) for label in range(len(data.classes))]
+        size = min(round(share * limit), *(len(rows) or limit for rows in by_class))
+        if part is parts.train and size < MIN_BALANCED_WINDOWS:
+            rare = data.classes[np.argmin([len(rows) or limit for rows in by_class])]
+            raise UserError(
+                f"class {rare!r} has {size} rows to train on, and all would be cut to that; add or remove it"
+            )
+        random = np.random.RandomState(0)
+        kept.append(
+            part[np.sort(np.concatenate([random.permutation(rows)[:size] for rows in by_class]))].one_span_each()
+        )
+    log(f"Each class is cut to the same size, which keeps {sum(map(len, kept))} of {sum(map(len, parts))} rows")
+    return Split(*kept)
 
 
 def _as_normal_or_not(data: Dataset) -> Dataset:

@@ -7,7 +7,7 @@ import pytest
 
 from export.report import integer_kernels
 from export.to_onnx.build import build
-from tests.support import small_export, small_run
+from tests.support import learnt_run, small_export, small_run
 from train.compression.candidates import smaller_versions
 from train.models import MODELS, PAPER_MODELS
 from train.models.estimator import EstimatorHead
@@ -30,12 +30,10 @@ def assert_parity(fitted, split, exported):
         assert np.mean(errors < 1e-4) >= (
             0.98 if isinstance(fitted.head, EstimatorHead) else 1
         )  # a feature can land on a tree's threshold
-    elif isinstance(fitted.head, Forest) and isinstance(
-        fitted.encoder, Network
-    ):  # this forest is grown anew, and differs as two forests do
-        assert errors.mean() < 1.5 / np.sqrt(fitted.head.n_trees)
-    else:
-        assert errors.mean() < 0.02
+    elif isinstance(fitted.head, Forest):  # Rounding moves a few of the embedding's values across a threshold.
+        assert errors.mean() < 0.5 / np.sqrt(fitted.head.n_trees)
+    else:  # A briefly trained network's answers vary little, so the bound follows what a constant answer would miss by.
+        assert errors.mean() < min(0.02, np.abs(np.median(expected, axis=0) - expected).max(axis=1).mean() / 3 + 1e-5)
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
@@ -43,6 +41,20 @@ def assert_parity(fitted, split, exported):
 @pytest.mark.parametrize("model", MODELS)
 def test_cpu_files_match_the_fitted_model(model, window, precision):
     assert_parity(*small_run(model, window), small_export(model, precision, window=window))
+
+
+@pytest.mark.parametrize("target", ["cpu", "c", "tensorrt"])
+@pytest.mark.parametrize("model", NETWORKS)
+def test_int8_keeps_what_a_network_has_learnt(model, target):
+    fitted, split = learnt_run(model)
+    samples = split.test.samples()
+    expected, answers = fitted.predict(samples), build(fitted, split, target, "int8").model.predict(samples)
+    error, error_of_a_constant = (
+        np.abs(answers - expected).mean(),
+        np.abs(np.median(expected, axis=0) - expected).mean(),
+    )
+    assert error_of_a_constant > 0.1 and error < error_of_a_constant / 10
+    assert np.mean(answers.argmax(axis=1) == expected.argmax(axis=1)) > 0.95
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])

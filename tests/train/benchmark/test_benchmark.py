@@ -109,3 +109,16 @@ def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder)
     seeds = [each for each in results if each.experiment.regime == "cross" and each.experiment.fold is None]
     assert cross.best["validation_accuracy"] == max(each.metrics["validation_accuracy"] for each in seeds)
     assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.metrics["accuracy"] for each in seeds]))
+
+
+def test_a_second_report_leaves_the_first_and_baseline_is_not_scored_without_attacks(folder):
+    data = dataset(noise("a", "good"), noise("b", "bad", level=2))
+    for model in ("rf", "svm", "rf"):
+        publish(data, run_grid(data, plan(data, [model], seeds=[1], folds=0, window=30), jobs=1))
+    models = {
+        path.parent.name: json.loads(path.read_text())["rows"][0]["model"] for path in folder.glob("reports/*/*.json")
+    }
+    assert models == {"made_up": "rf", "made_up-2": "svm"}
+    normal = dataset(noise("a", "good"), hostile=())
+    (result,) = run_grid(normal, plan(normal, ["baseline"], seeds=[1], folds=0, window=30), jobs=1)
+    assert "no attack to test" in result.skipped and not result.metrics

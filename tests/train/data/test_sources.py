@@ -13,7 +13,9 @@ from train.benchmark.protocols import arrange, arrange_as_published
 from train.benchmark.report import publish
 from train.data.leakage import check_leakage, seen_in
 from train.data.sources import Source, chase, load_source
+from train.data.splits import split
 from train.data.windows import make_windows
+from train.models.fit import for_model, prepare
 
 COLUMNS = 24
 
@@ -76,7 +78,7 @@ def test_a_mat_file_that_is_not_chase_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["npz", "csv", "european csv"])
-def test_a_table_of_windows_is_deduplicated_and_balanced(tmp_path, form):
+def test_a_table_of_windows_is_deduplicated_and_balanced_except_for_baseline(tmp_path, form):
     rows = np.random.default_rng(0).normal(2, 0.1, (50, 40)).round(4)
     labels = np.array(["idle"] * 30 + ["infected"] * 20)
     rows[40:45], rows[45, 3] = rows[30], np.nan
@@ -89,7 +91,9 @@ def test_a_table_of_windows_is_deduplicated_and_balanced(tmp_path, form):
         path.write_text(text if form == "csv" else european, "utf-8-sig")
     data = load_source(Source(str(path), hostile=("infected",), rate_hz=10))
     windows = make_windows(data, data.spans(), data.default_window)
-    assert (data.classes, np.bincount(windows.labels).tolist()) == (("idle", "infected"), [14, 14])
+    assert (data.classes, np.bincount(windows.labels).tolist()) == (("idle", "infected"), [30, 14])
+    assert np.bincount(prepare(data, 40).train.labels).tolist() == [8, 8]
+    assert np.bincount(for_model(split(data, 40), normal_only=True).train.labels).tolist() == [19, 8]
     assert windows[windows.hostile].samples() == pytest.approx(rows[[*range(30, 40), *range(46, 50)]])
     with pytest.raises(UserError, match="--rate"):
         load_source(Source(str(path), hostile=("infected",)))
@@ -174,3 +178,61 @@ def test_labels_above_sessions_are_not_taken_for_devices(tmp_path):
         write_recording(replace(noise(label, ""), labels=()), tmp_path / label / "day1", "1")
     with pytest.raises(UserError, match="DEVICE/LABEL/file"):
         load_source(Source(str(tmp_path)))
+
+
+def recorded(root, folder, label, name="1"):
+    return write_recording(noise(folder + name, label), root / folder, name)
+
+
+def labels_by_file(root, **options):
+    data = load_source(Source(str(root), **options))
+    return {
+        each.name.removeprefix(f"{root}/"): (each.labels[0][1], *devices)
+        for each, devices in zip(data.recordings, data.devices, strict=True)
+    }
+
+
+@pytest.mark.parametrize("device", ["", "lamp/"])
+def test_a_recording_that_was_moved_takes_its_folders_label_and_that_is_said(tmp_path, capsys, device):
+    recorded(tmp_path, f"{device}normal", "normal"), recorded(tmp_path, f"{device}attack", "normal")
+    name = device.strip("/") or tmp_path.name
+    assert labels_by_file(tmp_path, hostile=("attack",)) == {
+        f"{device}attack/1.pwr": ("attack", name),
+        f"{device}normal/1.pwr": ("normal", name),
+    }
+    assert "attack/1.pwr is taken as 'attack', not 'normal'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("folders", [["attack"], ["idle", "mirai"], ["attack/monday"]])
+def test_folders_that_could_be_labels_or_devices_are_refused(tmp_path, folders):
+    for folder in folders:
+        recorded(tmp_path, folder, "normal")
+    with pytest.raises(UserError, match="could be a label or a device"):
+        load_source(Source(str(tmp_path)))
+
+
+def test_a_folder_with_several_labels_is_a_device_and_a_label_keeps_its_spelling(tmp_path):
+    recorded(tmp_path, "lamp", "ok"), recorded(tmp_path, "lamp", "bad", "2")
+    assert labels_by_file(tmp_path, hostile=("bad",)) == {"lamp/1.pwr": ("ok", "lamp"), "lamp/2.pwr": ("bad", "lamp")}
+    other = tmp_path / ".other"
+    recorded(other, "port_scan", "port scan"), recorded(other, "port_scan", "ok", "2"), recorded(other, "ok", "ok")
+    assert labels_by_file(other, hostile=("port scan",))["port_scan/2.pwr"][0] == "port scan"
+
+
+def test_linked_folders_are_read_and_every_other_file_is_named(tmp_path, capsys):
+    root = tmp_path / "data"
+    recorded(root, "normal", "normal"), recorded(tmp_path / "elsewhere", "attack", "attack")
+    (root / "attack").symlink_to(tmp_path / "elsewhere/attack")
+    (root / "normal/loop").symlink_to(root)
+    (root / "normal/gone.csv").symlink_to(tmp_path / "nothing")
+    for name in ("a.csv.gz", "b.dat", "c.xlsx"):
+        (root / "normal" / name).write_text("1\n")
+    assert list(labels_by_file(root, hostile=("attack",))) == ["attack/1.pwr", "normal/1.pwr"]
+    said = capsys.readouterr().err
+    assert all(name in said for name in ("a.csv.gz", "b.dat", "c.xlsx", "gone.csv"))
+
+
+def test_an_option_that_a_data_set_does_not_use_is_named(capsys, monkeypatch):
+    monkeypatch.setattr("train.data.sources.simulated.SECONDS", 0.01)
+    load_source(Source(unit="mW"))
+    assert "Not used, since simulated has its own format: --unit" in capsys.readouterr().err

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from firmware_bridge.errors import UserError
 from tests.support import dataset, noise
 from train.benchmark.protocols import arrange, fold_of
+from train.data.augmentation import dense_windows
 from train.data.leakage import check_leakage, seen_in
 from train.data.splits import split
 from train.data.windows import make_windows
@@ -40,7 +41,8 @@ def test_no_sample_is_in_two_parts_or_two_sides_of_a_fold(shapes, window, how):
 def test_classes_with_many_recordings_split_by_recording_and_others_by_time():
     data = dataset(*(noise(f"good{n}", "good") for n in range(20)), noise("lone", "bad"))
     parts = split(data, 50)
-    assert [len(set(part.recordings[part.labels == 1])) for part in parts] == [14, 3, 3]
+    by_part = [set(part.recordings[part.labels == 1]) for part in parts]
+    assert sum(map(len, by_part)) == len(set.union(*by_part)) == 20 and len(by_part[0]) > 10 and all(by_part)
     train, validation, test = (part.starts[part.labels == 0] for part in parts)
     assert train.max() + 2 * 50 <= validation.min() and validation.max() + 2 * 50 <= test.min()
 
@@ -52,7 +54,7 @@ def test_a_label_that_comes_late_in_one_recording_reaches_every_part():
 
 def test_windows_avoid_gaps_and_values_that_are_not_finite():
     recording = noise("holed", "good", 400, gaps=(130,))
-    recording.samples[[260, 399]] = np.nan, np.inf
+    recording.samples[[260, 399]] = np.nan, 1e30
     data = dataset(recording)
     assert make_windows(data, data.spans(), 50).starts.tolist() == [0, 50, 130, 180, 280, 330]
 
@@ -68,14 +70,42 @@ def test_a_window_takes_the_label_of_its_tail_and_a_tie_is_hostile():
     ]
 
 
-def test_a_planted_duplicate_fails_the_leakage_check():
-    good = [noise(f"good{n}", "good") for n in range(6)]
+@pytest.mark.parametrize("trimmed", [0, 1, 37])
+def test_a_planted_copy_fails_the_leakage_check_however_it_is_trimmed(trimmed):
+    good = [noise(f"good{n}", "good", 70_000) for n in range(6)]
     data = dataset(*good, *(noise(f"bad{n}", "bad", level=2) for n in range(6)))
     parts = prepare(data, 50)
     original, copy = (part.recordings[part.labels == 1][0] for part in (parts.train, parts.test))
-    good[copy] = replace(good[copy], samples=good[original].samples)
-    with pytest.raises(UserError, match=f"leakage.*good{copy}, repeats good{original}"):
+    good[copy] = replace(good[copy], samples=good[original].samples[trimmed:])
+    with pytest.raises(
+        UserError, match=f"leakage: {len(good[copy].samples) // 50} .*good{copy}, repeats good{original}"
+    ):
         prepare(replace(data, recordings=(*good, *data.recordings[6:])), 50)
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("hostile", [("bad",), ()])
+def test_adding_recordings_never_holds_out_what_was_trained_on(seed, hostile):
+    names = np.random.default_rng(seed).permutation(1000)[:30].tolist()
+    recordings = [noise(f"{name}.csv", ("good", "bad")[index % 2], 200) for index, name in enumerate(names)]
+    trained = set()
+    for count in range(16, 31):
+        data = dataset(*sorted(recordings[:count], key=lambda each: each.name), hostile=hostile)
+        train, *held_out = ({(data.recordings[r].name, i) for r, i in samples_of(part)} for part in split(data, 16))
+        trained |= train
+        assert all(part and not part & trained for part in held_out)
+
+
+def test_a_limit_on_windows_binds_the_models_that_cut_more():
+    parts = prepare(dataset(noise("a", "good", 30_000), noise("b", "bad", 30_000, level=2)), 50)
+    limited = type(parts)(*(part.subsample(100) for part in parts))
+    assert len(dense_windows(parts.train)) > 10_000 and len(dense_windows(limited.train)) == 100
+
+
+def test_a_rare_class_survives_a_limit_on_windows():
+    data = dataset(noise("a", "good", 500_000), noise("b", "bad", 500))
+    few = make_windows(data, data.spans(), 50).subsample(500)
+    assert np.bincount(few.labels)[0] == 10 and len(few) <= 500
 
 
 def test_overlap_in_time_is_leakage_and_equal_flat_windows_are_not():

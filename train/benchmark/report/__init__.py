@@ -3,7 +3,7 @@
 import base64
 import csv
 import io
-from importlib.resources import files
+from importlib import resources
 from pathlib import Path
 
 import jinja2
@@ -11,7 +11,8 @@ import msgspec
 
 from firmware_bridge import UserError
 from firmware_bridge.files import safe_name
-from runtime.atomic import write_atomic
+from firmware_bridge.text import printable
+from runtime.atomic import numbered, write_atomic
 from runtime.console import print_table
 from train.benchmark import published
 from train.benchmark.experiment import Result
@@ -21,13 +22,14 @@ from train.benchmark.report.summary import Row, best_of, summarise
 from train.data import Dataset
 from train.data.sources import chase
 from train.progress import log
+from train.runs import locked
 
 REPORTS = Path("reports")
 CSV_HEADER = "data regime device model figure mean deviation fold_mean fold_deviation best_seed best"
 
 
 def publish(data: Dataset, results: list[Result], folder: Path | None = None) -> None:
-    """Write the three files into `folder`, by default under reports/, and print the main tables."""
+    """Write the three files into `folder`, by default a new one under reports/, and print the main tables."""
     skipped = list(dict.fromkeys(result.skipped for result in results if result.skipped))
     if not any(result.classes for result in results):
         raise UserError(skipped[0])
@@ -36,14 +38,25 @@ def publish(data: Dataset, results: list[Result], folder: Path | None = None) ->
     rows, on_chase, experiment = summarise(results), data.name == chase.NAME, results[0].experiment
     name = f"{data.name} (simulated)" if data.simulated and data.name != "simulated" else data.name
     variants = {"-as-published": experiment.as_published, "-quick": experiment.max_windows}
-    folder = folder or REPORTS / "".join([safe_name(name), *(suffix for suffix in variants if variants[suffix])])
     document = {"data": name, "digest": data.digest, "simulated": data.simulated, "rows": rows, "cells": results}
-    write_atomic(folder / "results.json", msgspec.json.encode(document))
-    write_atomic(folder / "results.csv", _csv(name, rows).encode("utf-8-sig"))  # The BOM tells Excel the encoding.
-    write_atomic(folder / "report.html", _html(data, name, rows, results, skipped).encode())
+    files = {
+        "results.json": msgspec.json.encode(document),
+        "results.csv": _csv(name, rows).encode("utf-8-sig"),  # The BOM tells Excel the encoding.
+        "report.html": _html(data, name, rows, results, skipped).encode(),
+    }
+    with locked("reports"):
+        places = numbered(REPORTS / "".join([safe_name(name), *(suffix for suffix in variants if variants[suffix])]))
+        folder = folder or next(place for place in places if _is_free(place / "results.json", files["results.json"]))
+        for file, content in files.items():
+            write_atomic(folder / file, content)
     for table in tables.result_tables(rows, on_chase, brief=True):
         print_table(f"{name}: {table.title}", table.header, table.rows)
-    print(f"Wrote report.html, results.json and results.csv in {folder}")
+    print(printable(f"Wrote report.html, results.json and results.csv in {folder}"))
+
+
+def _is_free(file: Path, content: bytes) -> bool:
+    """Tell whether a report can go here: there is none yet, or it holds these very results."""
+    return not file.exists() or file.read_bytes() == content
 
 
 def _csv(name: str, rows: list[Row]) -> str:
@@ -81,7 +94,9 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
     own_protocol = () if experiment.as_published else published.OWN_PROTOCOL
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.from_string(files("train.benchmark.report").joinpath("report.html").read_text("utf-8")).render(
+    return environment.from_string(
+        resources.files("train.benchmark.report").joinpath("report.html").read_text("utf-8")
+    ).render(
         name=name,
         data=data,
         experiment=experiment,

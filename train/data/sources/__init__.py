@@ -7,8 +7,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from firmware_bridge import UserError
+from firmware_bridge.files import SUFFIXES
 from runtime.events import UNFAMILIAR, UNVALIDATED
 from train.data import Dataset
+from train.data.sources.listing import files_under, is_note
+from train.progress import log_names
 
 SIMULATED = "simulated"
 NONE_HOSTILE = "none"
@@ -29,27 +32,40 @@ class Source(Struct, frozen=True):
 def load_source(source: Source) -> Dataset:
     """Load and check the data set of `source`."""
     _check_labels(data := _recognise(source))
+    if source.path != SIMULATED and Path(source.path).is_dir():
+        # A recording is named as its file, or as FILE:VARIABLE.
+        used = {name for recording in data.recordings for name in (recording.name, recording.name.rpartition(":")[0])}
+        unused = [str(file) for file in files_under(Path(source.path)) if not (str(file) in used or is_note(file))]
+        kinds = ", ".join(SUFFIXES)
+        log_names(f"Left out, as not recordings of this set or of a kind that is read ({kinds})", unused)
     data = _with_hostile(data, source.hostile)
     return data.only(source.device) if source.device else data
 
 
 def _recognise(source: Source) -> Dataset:
-    from train.data.sources import chase, folder, pmd, powerids, simulated, window_table  # Not needed for --help.
+    from train.data.sources import folder, window_table  # They are not needed for --help.
 
     path = Path(source.path)
-    if source.path == SIMULATED:
-        return simulated.load()
-    if not path.exists():
+    if source.path != SIMULATED and not path.exists():
         raise UserError(f"there is no {path}; give --data a folder of recordings, a data set, or {SIMULATED!r}")
-    if matrix := chase.find(path):
-        return chase.load(matrix)
-    if files := pmd.find(path):
-        return pmd.load(files)
-    if files := powerids.find(path):
-        return powerids.load(files)
+    if data := _known_set(source.path):
+        given = {"--rate": source.rate_hz, "--column": source.column, "--unit": source.unit}
+        log_names(f"Not used, since {data.name} has its own format", [name for name in given if given[name]])
+        return data
     if not source.column and window_table.holds_windows(path):
         return window_table.load(path, source.rate_hz, source.unit)
     return folder.load(path, source.rate_hz, source.column, source.unit)
+
+
+def _known_set(place: str) -> Dataset | None:
+    from train.data.sources import chase, pmd, powerids, simulated
+
+    if place == SIMULATED:
+        return simulated.load()
+    for known in (chase, pmd, powerids):
+        if found := known.find(Path(place)):
+            return known.load(found)
+    return None
 
 
 def _check_labels(data: Dataset) -> None:

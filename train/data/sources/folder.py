@@ -2,44 +2,92 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from firmware_bridge import Recording, UserError
-from firmware_bridge.files import SUFFIXES, read_recording, safe_name
+from firmware_bridge.files import SUFFIXES, pwr, read_recording, safe_name
+from firmware_bridge.text import valid_unicode
 from firmware_bridge.units import same_rate
 from train.data import Dataset
-from train.progress import track
+from train.data.sources.listing import files_under, is_note
+from train.progress import log_names, track
 
-NOTES = {"readme", "license", "licence", "notes"}
+
+class _File(NamedTuple):
+    recording: Recording
+    folders: tuple[str, ...]  # From the data folder down.
+
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """The labels that the file holds, by the name of the folder that `powerrt record` would put each in."""
+        return {_key(label): label for _, label in self.recording.labels if label}
 
 
 def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None) -> Dataset:
     """Load a folder of recordings, or one recording with a label column."""
-    root = path.resolve() if path.is_dir() else path.resolve().parent
-    files = sorted(file for file in root.rglob("*") if _is_recording(file, root)) if path.is_dir() else [path.resolve()]
-    if not files:
+    root = path if path.is_dir() else path.parent
+    paths = [file for file in files_under(root) if _is_recording(file)] if path.is_dir() else [path]
+    if not paths:
         raise UserError(f"{path} holds no recordings ({', '.join(SUFFIXES)}); make some with: powerrt record")
-    recordings, devices = [], []
-    for file in track(files, f"Reading {path}"):
-        recording = read_recording(file, rate_hz=rate_hz, column=column, unit=unit)
-        folders = list(file.relative_to(root).parts[:-1])
-        if not recording.labels:
-            if not folders:
-                raise UserError(f"{file} has no label; give --data a folder of class folders, or add a label column")
-            recording = replace(recording, labels=((0, folders.pop()),))
-        elif folders and folders[-1] == safe_name(recording.labels[0][1]):
-            folders.pop()
-        recordings.append(_without_unlabelled(recording))
-        devices.append((folders[0] if folders else root.name,))
-        _check_alike(recording, recordings[0])
-    classes = sorted({label for recording in recordings for _, label in recording.labels})
-    return Dataset(path.resolve().name, tuple(recordings), tuple(devices), tuple(classes), ())
+    files = []
+    for each in track(paths, f"Reading {path}"):
+        recording = read_recording(each, rate_hz=rate_hz, column=column, unit=unit)
+        files.append(_File(recording, tuple(map(valid_unicode, each.relative_to(root).parts[:-1]))))
+        _check_alike(recording, files[0].recording)
+    labelled, name = _with_labels(files), valid_unicode(root.resolve().name)
+    recordings = tuple(_without_unlabelled(file.recording) for file in labelled)
+    devices = tuple((file.folders[0] if file.folders else name,) for file in labelled)
+    classes = tuple(sorted({label for recording in recordings for _, label in recording.labels}))
+    return Dataset(valid_unicode(path.resolve().name), recordings, devices, classes, ())
 
 
-def _is_recording(file: Path, root: Path) -> bool:
-    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in file.relative_to(root).parts)
-    return file.suffix.lower() in SUFFIXES and file.is_file() and not hidden and file.stem.lower() not in NOTES
+def _is_recording(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES and file.is_file() and not is_note(file)
+
+
+def _key(name: str) -> str:
+    return safe_name(name).casefold()
+
+
+def _with_labels(files: list[_File]) -> list[_File]:
+    """Give each file its labels, and take the folder that is a label off its folders, which leaves its device.
+
+    The folders at some depth are labels if a file there has no labels of its own, or lies in a folder named for one.
+    """
+    labels = {key: label for file in files for key, label in file.own_labels.items()}
+    in_folders = [file for file in files if file.folders]
+    label_depths = {len(file.folders) for file in in_folders if not file.own_labels or _key(file.folders[-1]) in labels}
+    found, moved = [], []
+    for file in files:
+        (recording, folders), own = file, file.own_labels
+        if not folders and not recording.labels:
+            raise UserError(
+                f"{recording.name} has no label; give --data a folder of class folders, or add a label column"
+            )
+        if folders and _key(folders[-1]) in own:
+            folders = folders[:-1]
+        elif len(folders) in label_depths and (len(own) == 1 or not recording.labels):
+            label, folders = labels.get(_key(folders[-1]), folders[-1]), folders[:-1]
+            moved += [f"{recording.name} is taken as {label!r}, not {old!r}" for old in own.values()]
+            recording = replace(recording, labels=((0, label),))
+        elif own and (len(folders) in label_depths or _could_be_moved(file, files)):
+            raise UserError(
+                f"{recording.name} is labelled {', '.join(map(repr, own.values()))}, and its folder could be a label "
+                "or a device; put it in a folder named for its label, or record it again with the right one"
+            )
+        found.append(_File(recording, folders))
+    log_names("Where a file's label and its folder disagree, the folder decides", moved)
+    return found
+
+
+def _could_be_moved(file: _File, files: list[_File]) -> bool:
+    """Tell whether `file` was recorded by powerrt, and lies in a folder of files with one label, by another name."""
+    if not file.recording.name.lower().endswith(pwr.SUFFIX) or file.own_labels.keys() & map(_key, file.folders):
+        return False
+    beside = {label for other in files if other.folders == file.folders for label in other.own_labels}
+    return bool(file.folders) and len(beside) == 1
 
 
 def _without_unlabelled(recording: Recording) -> Recording:

@@ -9,7 +9,9 @@ import numpy as np
 from firmware_bridge import Recording, UserError
 from firmware_bridge.files import read_recording
 from firmware_bridge.files.delimited import read_table
+from firmware_bridge.text import valid_unicode
 from train.data import Dataset
+from train.data.sources.listing import files_under
 from train.progress import track
 
 NAME = re.compile(r"(idle|active)(_\w*attack\w*)?\.csv1?")
@@ -18,7 +20,7 @@ CLASSES = {"0": "benign", "1": "attack"}
 
 def find(path: Path) -> list[Path]:
     """Return PowerIDS's files under `path`, if any."""
-    files = sorted(file for file in path.rglob("*.csv*") if NAME.fullmatch(file.name))
+    files = [file for file in files_under(path) if NAME.fullmatch(file.name)] if path.is_dir() else []
     return files if files and "under_attack" in read_table(files[0]).header else []
 
 
@@ -28,7 +30,7 @@ def load(files: list[Path]) -> Dataset:
     rate_hz = round(float(np.median([each.rate_hz for each in recordings if each.rate_hz])), 3)
     # The authors count rows: their windows pay no heed to a file's own pace, or to holes in its timestamps.
     by_rows = tuple(replace(each, rate_hz=rate_hz, gaps=()) for each in recordings)
-    devices = tuple((file.resolve().parent.name,) for file in files)
+    devices = tuple((valid_unicode(file.resolve().parent.name),) for file in files)
     data = Dataset("PowerIDS", by_rows, devices, tuple(CLASSES.values()), ("attack",), window=30, hop=10, tail=30)
     return replace(data, reference_models=("powerids_rf",), split="last fifth")
 

@@ -1,5 +1,6 @@
 """Generates a data set from the simulator's three devices in four states."""
 
+from dataclasses import replace
 from itertools import product
 
 from firmware_bridge.simulation.devices import DEVICES, STATES, simulate
@@ -12,5 +13,5 @@ SECONDS = 6
 def load(recordings: int = RECORDINGS) -> Dataset:
     """Simulate this many recordings of each device in each state."""
     plan = list(product(DEVICES, STATES, range(recordings)))
-    takes = tuple(simulate(device, state, SECONDS, seed) for device, state, seed in plan)
+    takes = tuple(replace(simulate(d, state, SECONDS, seed), name=f"{d}-{state}-{seed}") for d, state, seed in plan)
     return Dataset("simulated", takes, tuple((device,) for device, _, _ in plan), STATES, ("botnet",))

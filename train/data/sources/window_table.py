@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -11,12 +12,12 @@ from numpy.typing import NDArray
 from firmware_bridge import Recording, UserError
 from firmware_bridge.files.delimited import read_table
 from firmware_bridge.parsing import column_names
+from firmware_bridge.text import valid_unicode
 from runtime.card import MIN_WINDOW
 from train.data import Dataset
 from train.progress import log
 
 MAX_PER_CLASS = 3000  # The paper takes this many.
-MIN_PER_CLASS = 10
 
 
 def holds_windows(path: Path) -> bool:
@@ -30,7 +31,7 @@ def holds_windows(path: Path) -> bool:
 
 
 def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
-    """Load the table without its repeated and unreadable rows, and cut its classes to one size."""
+    """Load the table without its repeated and unreadable rows."""
     windows, labels, own_unit = _read_npz(path) if path.suffix.lower() == ".npz" else _read_csv(path)
     if not rate_hz or not 0 < rate_hz < np.inf:
         raise UserError(f"{path} does not state its rate; give the samples per second with --rate")
@@ -39,19 +40,15 @@ def load(path: Path, rate_hz: float | None, unit: str | None) -> Dataset:
     distinct = np.array(sorted({hash(windows[row].tobytes()): row for row in usable[::-1]}.values()), int)
     if not len(distinct):
         raise UserError(f"{path} has no row with a label and a number in every other cell; check its columns")
-    classes, counts = np.unique(labels[distinct], return_counts=True)
-    if counts.min() < MIN_PER_CLASS:
-        rare = str(classes[counts.argmin()])
-        raise UserError(f"{path}: class {rare!r} has only {counts.min()} rows; correct or remove them")
-    size = min(counts.min(), MAX_PER_CLASS)
     unreadable, repeated = len(windows) - len(usable), len(usable) - len(distinct)
-    log(f"{path.name}: {len(windows)} rows, {unreadable} unreadable, {repeated} repeated; keeping {size} per class")
-    recordings = []
-    for label in classes.tolist():
-        rows = np.sort(np.random.RandomState(0).choice(distinct[labels[distinct] == label], size, replace=False))
-        recordings.append(rows_as_recording(f"{path}:{label}", windows[rows] * factor, label, rate_hz, base))
-    devices, window = ((path.stem,),) * len(recordings), windows.shape[1]
-    return Dataset(path.name, tuple(recordings), devices, tuple(classes.tolist()), (), window, split="by time")
+    log(f"{path.name}: {len(windows)} rows, of which {unreadable} unreadable and {repeated} repeated are left out")
+    classes, recordings = tuple(np.unique(labels[distinct]).tolist()), []
+    for label in classes:
+        rows = windows[distinct[labels[distinct] == label]] * factor
+        recordings.append(rows_as_recording(f"{path}:{label}", rows, label, rate_hz, base))
+    devices = ((valid_unicode(path.stem),),) * len(recordings)
+    data = Dataset(valid_unicode(path.name), tuple(recordings), devices, classes, (), windows.shape[1])
+    return replace(data, balance=MAX_PER_CLASS, split="by time")
 
 
 def rows_as_recording(name: str, rows: NDArray, label: str, rate_hz: float, unit: str | None) -> Recording:
