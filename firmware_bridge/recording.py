@@ -1,6 +1,7 @@
 """A stretch of power samples, with its rate, unit, gaps and labels."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,9 @@ from firmware_bridge.errors import UserError
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+Real = TypeVar("Real", np.float32, np.float64)
+
+NO_READING = 1e28  # SCPI meters send 9.91e37 for "no reading" and ±9.9e37 for an overload, in units down to 1e-9.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +36,9 @@ class Recording:
         if not self.rate_hz:
             raise UserError(f"{self.name} does not state its rate; give the samples per second with --rate")
         return self.rate_hz
+
+
+def mask_no_reading(values: NDArray[Real]) -> NDArray[Real]:
+    """Return `values` with NaN wherever a meter had no reading or was overloaded."""
+    masked = np.abs(values) > NO_READING
+    return np.where(masked, values.dtype.type(np.nan), values) if masked.any() else values

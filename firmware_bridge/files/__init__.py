@@ -1,5 +1,6 @@
 """Reads recordings in every supported format, for replay and training, and writes them as .pwr."""
 
+import logging
 import math
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +15,7 @@ from firmware_bridge.files import npy, ppk2, pwr
 from firmware_bridge.files.pwr import safe_name as safe_name
 from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
+from firmware_bridge.recording import mask_no_reading
 from firmware_bridge.units import parse_unit, same_rate
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
@@ -33,6 +35,7 @@ def read_recording(
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             recording = _read(path, column, unit)
+        recording = replace(recording, samples=mask_no_reading(recording.samples))
         if not np.isfinite(recording.samples).any():
             raise UserError(f"{path} holds no samples; give a recording with numbers in it")
         if rate_hz and recording.rate_hz and not same_rate(rate_hz, recording.rate_hz):
@@ -65,8 +68,10 @@ def _read(path: Path, column: str | None, unit: str | None) -> Recording:
         recording = Recording(str(path), samples, None, None)
     else:
         return read_text(path, column, unit)
-    if recording.unit and unit:  # Stored values are already in W or A, so only the base unit has to agree.
-        unit = parse_unit(unit)[0]
+    if unit and parse_unit(unit)[0] == recording.unit:  # In a folder, --unit may be meant for other files.
+        if parse_unit(unit)[1] != 1:
+            logging.warning("%s is stored in %s, so --unit %s does not apply to it", path, recording.unit, unit)
+        unit = None
     base, factor = column_names.conversion("", recording.unit, unit)
     samples = recording.samples if factor == 1 else (recording.samples.astype(float) * factor).astype(np.float32)
     return replace(recording, samples=samples, unit=base)

@@ -16,7 +16,7 @@ from firmware_bridge import UserError
 from firmware_bridge.files.timestamps import CLOCK_TIME
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY
-from firmware_bridge.recording import Doubles
+from firmware_bridge.recording import Doubles, mask_no_reading
 
 MAX_LINE = 1 << 20  # A row of 7500 doubles takes a fifth of this many characters.
 SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # The last one stands for a single column.
@@ -61,7 +61,7 @@ class Table:
             raise UserError(f"{self.path}: {unclear[0]!r} may hold a thousands separator; save numbers without one")
         repaired = [cell.replace(",", ".") for cell in failed.values()]
         values[list(failed)] = fastnumbers.try_array(repaired, dtype=np.float64, on_fail=np.nan)
-        return values
+        return mask_no_reading(values)
 
 
 def read_table(path: Path) -> Table:

@@ -45,6 +45,9 @@ class Label(msgspec.Struct, tag="label"):
 
     text: str
 
+    def __post_init__(self) -> None:
+        self.text = re.sub("[\ud800-\udfff]", "\ufffd", self.text)  # These stand for bytes that were not UTF-8.
+
 
 Record = Start | SamplesRecord | GapRecord | Label
 

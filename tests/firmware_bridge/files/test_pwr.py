@@ -38,3 +38,23 @@ def test_a_half_written_tail_is_ignored_but_damage_is_not(read, tmp_path):
     for at in range(9, len(data) - 40):
         with pytest.raises(UserError, match="damaged"):
             read(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :], "damaged.pwr")
+
+
+def test_a_stated_prefix_is_not_applied_to_stored_watts_and_that_is_said(tmp_path, caplog):
+    path = write_recording(STORED, tmp_path, "stored")
+    assert same(read_recording(path, unit="W"), STORED) and not caplog.text
+    assert same(read_recording(path, unit="mW"), STORED) and "--unit mW does not apply" in caplog.text
+    with pytest.raises(UserError, match="--unit says mA"):
+        read_recording(path, unit="mA")
+
+
+def test_no_reading_is_nan_in_every_format(read, tmp_path):
+    values = np.float32([1.5, 9.91e37, 9.9e37, -9.9e37, 2.5])
+    np.save(tmp_path / "array.npy", values)
+    lines = [("", "{}\n"), ("t (s), Power (uW)\n", "0, {}\n"), ("", "Power: {} kW\n"), ("", '{{"power":{}}}\n')]
+    recordings = [read(header + "".join(map(line.format, values.tolist()))) for header, line in lines]
+    recordings += map(
+        read_recording, [tmp_path / "array.npy", write_recording(Recording("", values, 1, "W"), tmp_path, "a")]
+    )
+    for recording in recordings:
+        assert np.isnan(recording.samples).tolist() == [False, True, True, True, False]
