@@ -9,7 +9,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from firmware_bridge import UserError
 from firmware_bridge.ports.mqtt_client import KEEPALIVE_SECONDS, new_client, parse_address
 from firmware_bridge.ports.serial_transport import Transport
-from firmware_bridge.protocols.lines import MAX_LINE
+from firmware_bridge.protocols.line_splitter import MAX_LINE
 
 CONNECT_SECONDS = 5
 MAX_MESSAGES = 10_000

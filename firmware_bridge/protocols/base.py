@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge import Floats, Recording, Settings
+from firmware_bridge import Floats, Recording, Settings, UserError
 
 NO_SETTINGS = Settings()
 
@@ -28,6 +28,8 @@ class Dropout(NamedTuple):
 
 
 Decoded = Samples | Dropout
+NEW_FORM = Dropout("the monitor's output changed its form")  # What came before may have been boot messages.
+RESTART = Dropout("the monitor restarted")
 
 
 class Decoder(ABC):
@@ -41,6 +43,16 @@ class Decoder(ABC):
 
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         self._settings = settings
+
+    @property
+    def question(self) -> UserError | None:
+        """What the user must settle if the latest bytes, which gave no samples, are more than boot messages."""
+        return None
+
+    @property
+    def may_announce(self) -> bool:
+        """Tell whether samples that have no unit may be followed by an announcement of it."""
+        return False
 
     def recognises(self, data: bytes) -> bool:
         """Tell whether `data` is certainly in this protocol. This may change the decoder's state, so use a new one."""

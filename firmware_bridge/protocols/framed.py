@@ -6,7 +6,7 @@ from binascii import crc_hqx
 import numpy as np
 
 from firmware_bridge import Floats, UserError
-from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Encoder, Samples
+from firmware_bridge.protocols.base import RESTART, Decoded, Decoder, Dropout, Encoder, Samples
 
 SYNC = b"\xa5\x5a"
 VERSION = 1
@@ -56,7 +56,7 @@ class FramedDecoder(Decoder):
         if self._next_counter is None or counter == self._next_counter:
             return []
         lost = (counter - self._next_counter) % WRAP
-        return [Dropout("frames were lost", lost) if counter and lost < WRAP // 2 else Dropout("the monitor restarted")]
+        return [Dropout("frames were lost", lost) if counter and lost < WRAP // 2 else RESTART]
 
 
 def _to_samples(payloads: list[bytes], flags: int, rate_hz: float, scale: float) -> list[Decoded]:

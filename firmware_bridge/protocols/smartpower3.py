@@ -9,7 +9,7 @@ from firmware_bridge import Floats, Settings
 from firmware_bridge.parsing import column_names
 from firmware_bridge.protocols.base import NO_SETTINGS, Decoded, Decoder, Encoder
 from firmware_bridge.protocols.device_clock import WRAP, DeviceClock
-from firmware_bridge.protocols.lines import LineSplitter
+from firmware_bridge.protocols.line_splitter import LineSplitter
 
 CHANNELS = ("input", "output0", "output1")
 INPUT = rb"\d{5},\d{4},(\d{5}),\d"  # mV, mA, mW and on/off

@@ -36,9 +36,11 @@ class Ppk2Decoder(Decoder):
             return []
         _, opening, reply = self._buffer.partition(b"Calibrated")
         if self._asked and b"\nEND" in reply:
+            self._asked = False  # If the calibration is refused, it is asked for again.
             return self._start(parse_metadata(opening + reply))
         if now - self._stopped > REPLY_SECONDS:
             if self._attempts == ATTEMPTS:
+                self._attempts = 0
                 raise UserError("no PPK2 answers here; if it shows two ports, use the first, or plug it in again")
             self._attempts, self._stopped, self._quiet_since, self._asked = self._attempts + 1, now, now, False
             return [STOP]  # A program that was killed leaves the stream running.

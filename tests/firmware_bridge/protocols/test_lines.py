@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -72,8 +73,10 @@ def test_every_form_of_line_after_a_boot_banner(header, line, settings, value, u
     ],
 )
 def test_asks_which_field(line, settings, listed):
-    with pytest.raises(UserError, match=f"--column from {listed}"):
-        read((line + "\n") * 4, **settings)
+    decoder = LinesDecoder(Settings(**settings))
+    with suppress(UserError):  # Lines that cannot be boot messages raise the question at once.
+        assert not decoder.feed((line + "\n").encode() * 4)
+    assert f"--column from {listed}" in str(decoder.question)
 
 
 @pytest.mark.parametrize(
@@ -129,3 +132,29 @@ def test_uneven_samples_are_put_on_the_monitors_own_grid():
     assert samples(clocked(stamps)) == pytest.approx(
         np.interp(np.arange(1000, stamps[-1] + 1, 1000), stamps, range(100))
     )
+
+
+def rates(decoded):
+    return list(dict.fromkeys(chunk.rate_hz for chunk in decoded if not isinstance(chunk, Dropout)))
+
+
+@pytest.mark.parametrize("odd", [[0], [1_800_000], [10, 10, 10], [7_000_000], [55_000_000]])
+def test_odd_first_steps_of_a_clock_give_no_rate(odd):
+    assert rates(clocked(np.cumsum([0, *odd, *[10_000_000] * 3]))) == [0.1]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1000, 10_000_000), (10_000_000, 10_000), (200, 250), (10**6, 800_000)])
+def test_a_clock_follows_a_change_of_rate(before, after):
+    steps = [before] * 20 + [after] * max(6, 2_500_000 // after)
+    assert rates(clocked(np.cumsum(steps))) == [1e6 / before, 1e6 / after]
+
+
+def test_a_jittery_clock_keeps_its_rate():
+    stamps = np.arange(1, 2000) * 10**6 + np.random.default_rng(0).integers(-40_000, 40_000, 1999)
+    assert len(rates(clocked(stamps))) == 1
+
+
+@pytest.mark.parametrize("line", ["2000", "power: 2000"])
+def test_the_rate_and_the_unit_may_be_announced_apart(line):
+    last = read(f"{line}\n{line}\n# powerrt unit=mW\n# powerrt rate_hz=5\n{line}\n")[-1]
+    assert (last.samples.tolist(), last.unit, last.rate_hz) == ([2], "W", 5)
