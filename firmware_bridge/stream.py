@@ -12,13 +12,17 @@ REPLAY_BLOCK_SAMPLES = 1 << 18
 
 
 class Block(NamedTuple):
-    """A block holds consecutive samples of one source, as float32 of shape [n]. An unreadable value is NaN."""
+    """A block holds consecutive samples of one source, as float32 of shape [n]. An unreadable value is NaN.
+
+    A `provisional` block comes early in a text stream whose unit may yet be announced, so its scale may be wrong.
+    """
 
     source: str
     samples: Floats
     rate_hz: float
     unit: str | None
     simulated: bool
+    provisional: bool = False
 
     @property
     def format(self) -> tuple[float, str | None, bool]:

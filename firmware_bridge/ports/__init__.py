@@ -1,5 +1,6 @@
 """Reads live monitors into batches. One thread reads every port, so a slow consumer cannot make a port overflow."""
 
+import os
 import queue
 import threading
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from firmware_bridge import Settings, UserError
 from firmware_bridge.ports.backlog import Backlog
 from firmware_bridge.ports.reconnect import ReconnectingPort
+from firmware_bridge.ports.reconnect import public_name as public_name
 from firmware_bridge.stream import Batch, Gap
 
 BATCH_SECONDS = 0.25
@@ -22,12 +24,14 @@ def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]
     """Open serial ports, pyserial URLs and mqtt:// topics, and give an endless iterator of their batches.
 
     If no port opens, the first error is raised. Otherwise a port that failed is reported as down and tried again.
+    The iterator raises a UserError only if no port has ever given a sample, and each sends what cannot be used.
     """
     if not names:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
     if len(names) > MAX_PORTS:
         raise UserError(f"{len(names)} ports are given, and one process reads {MAX_PORTS}; share them among several")
-    ports = [ReconnectingPort(name, settings) for name in dict.fromkeys(names)]
+    _refuse_repeats(names)
+    ports = [ReconnectingPort(name, settings) for name in names]
     backlog, stop = Backlog(), threading.Event()
     reader = threading.Thread(target=_read, args=(ports, backlog, stop), name="powerrt reader", daemon=True)
     try:
@@ -50,6 +54,17 @@ def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]
             reader.join()
         for port in ports:
             port.close()
+
+
+def _refuse_repeats(ports: list[str]) -> None:
+    """Raise a UserError if two ports are the same, even through different logins or symbolic links."""
+    seen: dict[str, str] = {}
+    for name in map(public_name, ports):
+        scheme, is_url, rest = name.partition("://")
+        if (key := f"{scheme.lower()}://{rest}" if is_url else os.path.realpath(name)) in seen:
+            also = "" if seen[key] == name else f", once as {seen[key]}"
+            raise UserError(f"the port {name} is given twice{also}; give each port once")
+        seen[key] = name
 
 
 def _batches(backlog: Backlog) -> Iterator[Batch]:
@@ -83,9 +98,9 @@ def _read(ports: list[ReconnectingPort], backlog: Backlog, stop: threading.Event
                 undecoded += size
                 if port.connection:
                     wake = min(wake, port.connection.due)
-            if (fatal_error := ports[0].fatal_error) and all(port.fatal_error for port in ports):
-                backlog.put(batch[:-1])  # The last item is a gap that repeats the error.
-                raise fatal_error
+            if all(port.mistake for port in ports):
+                backlog.put([item for item in batch if item.source != ports[0].name])  # Its gap repeats the error.
+                raise UserError(f"{ports[0].name}: {ports[0].mistake}")
             if decode:
                 backlog.put(batch, {port.name for port in ports if port.faster_than_real_time})
                 batch = []

@@ -1,18 +1,21 @@
 """Reads one open port, and passes its bytes through the decoder and the rate tracker."""
 
 import logging
+import math
 import time
 from contextlib import suppress
 from itertools import cycle
 
 import numpy as np
 
-from firmware_bridge import Settings
+from firmware_bridge import Settings, UserError
 from firmware_bridge.parsing import column_names
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.ports.serial_transport import DISCONNECTS, Transport
 from firmware_bridge.protocols import Protocol
 from firmware_bridge.protocols.autodetect import AutodetectDecoder
+from firmware_bridge.protocols.base import Decoded, Samples
+from firmware_bridge.recording import mask_no_reading
 from firmware_bridge.stream import Batch, Block, Gap
 from firmware_bridge.units import parse_unit
 
@@ -20,12 +23,16 @@ SETTLE_SECONDS = 0.03  # If the port opened in the middle of a line, the rest ar
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
 READ_BYTES = 3000  # Reads aim for this size, since a terminal throttles its sender at 4096.
 UNREADABLE_BYTES = 100  # This is more than the unfinished part of a good line.
+BOOT_SECONDS = 15.0  # Fields that hold no power are taken for boot messages for this long.
 NOISY_READS = 4  # The next baud rate is tried after this many. A booting ESP8266 causes one or two at any rate.
 SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N"), (57_600, "N"), (115_200, "N")]
 
 
 class Connection:
-    """A connection lasts from one opening of a port until it closes. Times are `time.monotonic()` seconds."""
+    """A connection lasts from one opening of a port until it closes. Times are `time.monotonic()` seconds.
+
+    What the monitor sends raises no error. While it cannot be used, `error` says why, and the port is down but read.
+    """
 
     def __init__(
         self, transport: Transport, name: str, settings: Settings, protocol: Protocol | None, previous_hz: float | None
@@ -42,6 +49,8 @@ class Connection:
         self._speeds = cycle(SPEEDS)
         self._undecoded = 0  # The bytes received since the last sample.
         self._sign_checked = False
+        self._ask_at = math.inf
+        self.error: UserError | None = None
 
     def drain(self, now: float) -> int:
         """Read what has arrived, set `due` to the time of the next read, and return the number of bytes.
@@ -60,26 +69,27 @@ class Connection:
     def decode(self, now: float) -> Batch:
         """Decode the bytes read since the last call, and return the blocks and gaps that are ready."""
         data, self._pending = b"".join(self._pending), []
-        decoded = self._decoder.feed(data)
-        self._undecoded = 0 if decoded else self._undecoded + len(data)
-        was_down = self.rate_tracker.down
-        unreadable = self._undecoded > UNREADABLE_BYTES
-        silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
-        batch = self.rate_tracker.step(decoded, self._arrived, now, silence)
-        if self.rate_tracker.down and not was_down and not unreadable:
-            self._decoder.interrupt()
-        return [self._convert(item) for item in batch]
+        try:
+            return [self._convert(item) for item in self._track(self._feed(data, now), len(data), now)]
+        except UserError as error:
+            return self._fail(error)
 
-    def send_commands(self, now: float) -> None:
-        """Send what the protocol needs. While it is unknown, send nothing, and try the next baud rate on noise."""
-        for command in self._decoder.commands(now):
-            self.transport.write(command)
-        if self._settings.baud or not isinstance(self._decoder, AutodetectDecoder) or self._decoder.protocol:
-            return
-        if self._decoder.noisy_reads >= NOISY_READS:
+    def send_commands(self, now: float) -> Batch:
+        """Send what the protocol needs. While it is unknown, send nothing, and try the next baud rate on noise.
+
+        Return a gap if the monitor fails to answer as it should.
+        """
+        try:
+            for command in self._decoder.commands(now):
+                self.transport.write(command)
+        except UserError as error:
+            return self._fail(error)
+        detector = self._decoder if isinstance(self._decoder, AutodetectDecoder) else None
+        if detector and not self._settings.baud and not detector.protocol and detector.noisy_reads >= NOISY_READS:
             with suppress(ValueError):  # The adapter may not support this speed.
                 self.transport.set_speed(*next(self._speeds))
             self._decoder = AutodetectDecoder(self._settings, midstream=True)
+        return []
 
     def end(self, now: float, reason: str) -> Batch:
         """Close a connection that was lost. Return its last samples, then a gap that gives `reason`."""
@@ -94,12 +104,42 @@ class Connection:
                 self.transport.write(self._decoder.stop_command)
         self.transport.close()
 
+    def _feed(self, data: bytes, now: float) -> list[Decoded]:
+        """Decode `data`. Raise a UserError if it contradicts --unit, or keeps the decoder's question open too long."""
+        decoded = self._decoder.feed(data)
+        question = self._decoder.question
+        self._ask_at = min(self._ask_at, now + BOOT_SECONDS) if question else math.inf
+        if question and data and now >= self._ask_at and (self.rate_tracker.down or not self.rate_tracker.started):
+            raise question
+        if self._settings.unit:
+            for unit in {chunk.unit for chunk in decoded if isinstance(chunk, Samples)}:
+                column_names.conversion("", unit, parse_unit(self._settings.unit)[0])
+        return decoded
+
+    def _track(self, decoded: list[Decoded], size: int, now: float) -> Batch:
+        """Pass the tracker what `size` bytes gave, and the reason to report if samples have stopped."""
+        self._undecoded = 0 if decoded else self._undecoded + size
+        was_down = self.rate_tracker.down
+        unreadable = self._undecoded > UNREADABLE_BYTES
+        silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
+        self.rate_tracker.may_announce = self._decoder.may_announce
+        batch = self.rate_tracker.step(decoded, self._arrived, now, str(self._decoder.question or silence))
+        if self.rate_tracker.down and not was_down and not unreadable:
+            self._decoder.interrupt()
+        if decoded:
+            self.error = None
+        return batch
+
+    def _fail(self, error: UserError) -> Batch:
+        """Mark the port as down because of `error`, unless it already is."""
+        repeated, self.error = self.error is not None, error.with_traceback(None)
+        return [] if repeated else [self._convert(item) for item in self.rate_tracker.end(str(error))]
+
     def _convert(self, item: Block | Gap) -> Block | Gap:
-        """Apply --volts and --scale to a block, after checking that it agrees with --unit."""
+        """Turn a meter's "no reading" into NaN, and apply --volts and --scale."""
         if isinstance(item, Gap):
             return item
-        if self._settings.unit and item.unit:
-            column_names.conversion("", item.unit, parse_unit(self._settings.unit)[0])
+        item = item._replace(samples=mask_no_reading(item.samples))
         if self._settings.volts and item.unit == "A":
             item = item._replace(samples=item.samples * np.float32(self._settings.volts), unit="W")
         if self._settings.scale:

@@ -27,12 +27,16 @@ class Address(NamedTuple):
 
 def parse_address(url: str, name: str) -> Address:
     """Parse `url`. An error calls it `name`, because the address itself may hold a password."""
+    scheme, _, rest = url.partition("://")
+    login, _, place = rest.rpartition("@")
+    if "/" in login:  # It is unclear which part is the host, and a guess could send the password to another.
+        raise UserError(f"{name} is not a valid address; write / in a password as %2F, and @ in a topic as %40")
     try:
-        parts = urlsplit(url, allow_fragments=False)
+        parts = urlsplit(f"{scheme}://{place}", allow_fragments=False)
         port = parts.port or DEFAULT_PORTS.get(parts.scheme, 0)
     except ValueError:
         parts = urlsplit("")
-    topic, user, password = (unquote(text or "") for text in (parts.path[1:], parts.username, parts.password))
+    topic, user, password = map(unquote, (parts.path[1:], *login.partition(":")[::2]))
     if parts.scheme not in DEFAULT_PORTS or not parts.hostname or {"+", "#"} & set(topic):
         raise UserError(f"{name} is not a valid address; write mqtt[s]://HOST[:PORT]/TOPIC, with no wildcards")
     return Address(parts.hostname, port, topic, parts.scheme == "mqtts", user, password)

@@ -3,19 +3,17 @@
 import math
 from dataclasses import dataclass
 from itertools import groupby
-from statistics import median
 
 import numpy as np
 
 from firmware_bridge import UserError
-from firmware_bridge.protocols.base import Decoded, Dropout, Samples
+from firmware_bridge.ports.rate_meter import MANY_ARRIVALS, RateMeter
+from firmware_bridge.protocols.base import NEW_FORM, Decoded, Dropout, Samples
 from firmware_bridge.stream import Batch, Block, Gap
 from firmware_bridge.units import GAP_PERIODS, RATE_TOLERANCE, same_rate, tidy_rate
 
-MEASURE_SECONDS = 2.5
-SHORT_MEASURE_SECONDS, SHORT_AFTER_SECONDS = 1.5, 5.0  # After a slow start, measure for less time.
-REMEASURE_SECONDS, REMEASURE_ARRIVALS = 5.0, 8
 ANNOUNCE_SECONDS = 0.15  # The stream has this long to announce its format before --rate is relied on.
+PROVISIONAL_SECONDS = 12.0  # A sketch announces its unit at least every 10 s.
 SILENT_SECONDS, SILENT_PERIODS = 2.0, 3.5
 SLACK_SECONDS, STRICT_SLACK_SECONDS, STRICT_SECONDS = 0.5, 0.15, 15.0
 MAX_HELD_SAMPLES = 1 << 23
@@ -26,7 +24,7 @@ class RateTracker:
     """A tracker turns one connection's decoded samples into blocks and gaps.
 
     It holds samples back until their rate is known: announced by the monitor, stated by the user (`stated_hz`) or
-    measured. A measured rate close to `previous_hz`, that of an earlier connection, is replaced by it. The tracker
+    measured. A first measurement close to `previous_hz`, that of an earlier connection, is replaced by it. The tracker
     reads no clock; every time is passed in, in seconds.
 
     Samples may lag the clock by SLACK_SECONDS before a gap is reported. After such a gap they may lag by only
@@ -41,14 +39,15 @@ class RateTracker:
 
     def __post_init__(self) -> None:
         self.rate_hz = self.stated_hz
-        self.down = False
+        self.down = self.started = False
         self.faster_than_real_time = False  # A replay that is far ahead of the clock can be paused without loss.
-        self._measured = self.started = False
+        self.may_announce = False  # The protocol lets a unit come late, so the first blocks with none are provisional.
+        self._measured = False
+        self._meter = RateMeter(self.opened)
         self._held: list[Decoded] = []
-        self._count = 0
+        self._silences: list[tuple[int, float]] = []  # Each is (index in `_held`, seconds), while the rate is unknown.
+        self._count, self._seconds = 0, 0.0  # The samples so far, and the time that they stand for.
         self._first, self._latest = math.inf, self.opened  # These are arrival times.
-        self._arrivals: list[tuple[float, int]] = []  # Each is (time, samples so far).
-        self._unconfirmed_hz: float | None = None
         self._lag, self._late, self._strict_until = 0.0, False, -math.inf
         self._last_step, self._overrun = self.opened, False
 
@@ -59,6 +58,9 @@ class RateTracker:
         """
         batch: Batch = []
         unread_seconds, self._last_step = now - self._last_step, now
+        if any(chunk is NEW_FORM for chunk in decoded):
+            decoded = decoded[max(index for index, chunk in enumerate(decoded) if chunk is NEW_FORM) + 1 :]
+            batch += self._start_again()
         if decoded:
             self._take(decoded, arrived)
             batch += self._measure()
@@ -84,25 +86,35 @@ class RateTracker:
     def end(self, reason: str, final: bool = True) -> Batch:
         """Return the samples still held, then one gap that marks the source as down.
 
-        Unless this is `final`, one or two samples of unknown rate stay held. A plug that reports once per minute seems
-        silent until its next sample, which then shows the rate.
+        Unless this is `final`, a few samples of unknown rate stay held. A plug that reports once per minute seems
+        silent until its next samples, which then show the rate.
         """
-        if not self.rate_hz and len(self._arrivals) > 2 and self._arrivals[-1][0] - self._arrivals[0][0] >= 1:
-            self._adopt(self._measured_rate())
+        if not self.rate_hz and (rate_hz := self._meter.rough_rate(final)):
+            self._adopt(rate_hz)
         batch: Batch = self._release() if self.rate_hz else []
         held = sum(len(chunk.samples) for chunk in self._held if isinstance(chunk, Samples))
-        if final or self.rate_hz or held > 2:
-            self._held, self._arrivals = [], []
-        if lost := (0 if self._held else held):
+        if held and (final or held > MANY_ARRIVALS):
+            self._held, self._silences = [], []
+            self._meter.restart()
             reason += ", before the rate could be measured; state it with --rate"
+        elif self.rate_hz and self._meter.kept_up(self.rate_hz):  # Otherwise the silence may be the true interval.
+            self._meter.restart()
         if final or not self.down:
-            batch.append(Gap(self.source, reason, lost or None, down=True))
-        self.down, self._lag, self._late, self._unconfirmed_hz = True, 0.0, False, None
+            batch.append(Gap(self.source, reason, None if self._held else held or None, down=True))
+        self.down, self._lag, self._late = True, 0.0, False
         return batch
 
     def resume(self, now: float) -> None:
         """Note that the port was left unread on purpose until `now`, so that the pause is not taken for silence."""
         self._latest = self._last_step = now
+
+    def _start_again(self) -> Batch:
+        """Forget the held samples and the rate, which may have come from boot messages."""
+        self.rate_hz, self.previous_hz = self.stated_hz, self.rate_hz or self.previous_hz
+        self._held, self._silences, self._measured = [], [], False
+        self._count, self._seconds, self._first = 0, 0.0, math.inf
+        self._meter.restart()
+        return [Gap(self.source, NEW_FORM.reason)] if self.started else []
 
     def _take(self, decoded: list[Decoded], arrived: float) -> None:
         """Hold `decoded`, accept any rate that it announces, and update the lag behind the clock."""
@@ -115,64 +127,57 @@ class RateTracker:
             count += len(chunk.samples)
             if chunk.rate_hz and self.stated_hz and not same_rate(chunk.rate_hz, self.stated_hz):
                 raise UserError(f"it sends {chunk.rate_hz:g} Hz, but --rate says {self.stated_hz:g}; leave --rate out")
-            if chunk.rate_hz:
-                self.rate_hz, self._measured = chunk.rate_hz, False
+            self.rate_hz, self._measured = chunk.rate_hz or self.rate_hz, not (chunk.rate_hz or self.stated_hz)
+        if self.down and self._held:
+            self._silences.append((len(self._held), arrived - self._latest))
         self._held += decoded
         self._count += count
         self._first = min(self._first, arrived)
         if self.rate_hz:
             behind = (arrived - self._latest) * (1 - RATE_TOLERANCE) - count / self.rate_hz
             self._lag = 0.0 if resumed else max(0.0, self._lag + behind)
-            elapsed = arrived - self._first
-            self.faster_than_real_time = not self._measured and self._count / self.rate_hz > 2 * (elapsed + 1)
-        if self._measured or not self.rate_hz:
-            self._arrivals.append((arrived, self._count))
+            self._seconds += count / self.rate_hz
+            self.faster_than_real_time = not self._measured and self._seconds > 2 * (arrived - self._first + 1)
         self._latest, self.down = arrived, False
 
     def _measure(self) -> Batch:
         """Measure an unknown rate, or check a measured one. Return a gap if the rate has changed."""
-        span = self._arrivals[-1][0] - self._arrivals[0][0] if self._arrivals else 0
+        if not self._measured:
+            return []
+        self._meter.add(self._latest, self._count)
         if not self.rate_hz:
-            needed = SHORT_MEASURE_SECONDS if self._latest - self.opened > SHORT_AFTER_SECONDS else MEASURE_SECONDS
-            if span >= needed or (span and self._count > MAX_HELD_SAMPLES):
-                self._adopt(self._measured_rate())
-        elif span >= REMEASURE_SECONDS and len(self._arrivals) > REMEASURE_ARRIVALS:
-            rate_hz, earlier, self._unconfirmed_hz = self._measured_rate(), self._unconfirmed_hz, None
-            self._arrivals = self._arrivals[-1:]
-            if not same_rate(rate_hz, self.rate_hz):
-                if earlier and same_rate(rate_hz, earlier):  # Two measurements agree, so the change is real.
-                    self._adopt((rate_hz + earlier) / 2)
-                    return [Gap(self.source, f"the rate changed to {self.rate_hz:g} Hz")]
-                self._unconfirmed_hz = rate_hz
+            if rate_hz := self._meter.rough_rate(True) if self._count > MAX_HELD_SAMPLES else self._meter.first_rate():
+                self._adopt(rate_hz)
+        elif rate_hz := self._meter.changed_rate(self.rate_hz):
+            self._adopt(rate_hz)
+            return [Gap(self.source, f"the rate changed to {self.rate_hz:g} Hz")]
         return []
-
-    def _measured_rate(self) -> float:
-        """Return the measured samples per second. The median ignores a burst of old samples at the start."""
-        pairs = zip(self._arrivals, self._arrivals[(len(self._arrivals) + 1) // 2 :], strict=False)
-        return median((last - first) / max(stop - start, 1e-6) for (start, first), (stop, last) in pairs)
 
     def _adopt(self, rate_hz: float) -> None:
         unchanged = self.previous_hz and same_rate(rate_hz, self.previous_hz)
-        self.rate_hz = self.previous_hz if unchanged else tidy_rate(max(rate_hz, 1e-6), 0.015)
-        self._measured, self._lag = True, 0.0
-        self._arrivals = self._arrivals[-1:]
+        self.rate_hz = self.previous_hz if unchanged else tidy_rate(rate_hz, 0.015)
+        self.previous_hz, self._lag = None, 0.0
 
     def _release(self) -> Batch:
         """Turn the held samples into blocks. Those just before the stream's first announcement take its format."""
         assert self.rate_hz
-        with_rate = (chunk for chunk in self._held if isinstance(chunk, Samples) and chunk.rate_hz)
-        announced = None if self.started else next(with_rate, None)
+        for index, seconds in reversed(self._silences):
+            if seconds * self.rate_hz > 1 + GAP_PERIODS:
+                self._held.insert(index, Dropout("the stream paused"))
+        last = next((chunk for chunk in reversed(self._held) if isinstance(chunk, Samples)), None)
+        early = self.may_announce and self._latest - self._first < PROVISIONAL_SECONDS
         batch: Batch = []
         for chunk in self._held:
             if isinstance(chunk, Dropout):
                 batch.append(Gap(self.source, chunk.reason, chunk.lost))
                 continue
-            if announced and chunk.unit != announced.unit and not chunk.rate_hz:
+            assert last
+            if last.unit and not chunk.unit and (early or not self.started):
                 continue  # These came before their unit was known, so they cannot be scaled.
-            info = announced if announced and not chunk.rate_hz else chunk
-            batch.append(Block(self.source, chunk.samples, info.rate_hz or self.rate_hz, info.unit, info.simulated))
+            rate_hz, simulated = chunk.rate_hz or self.rate_hz, chunk.simulated or last.simulated
+            batch.append(Block(self.source, chunk.samples, rate_hz, chunk.unit, simulated, early and not chunk.unit))
         self.started = self.started or bool(batch)
-        self._held = []
+        self._held, self._silences = [], []
         return _merge_blocks(batch) if len(batch) > 1 else batch
 
 

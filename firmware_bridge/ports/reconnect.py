@@ -11,19 +11,28 @@ from firmware_bridge.ports.connection import Connection
 from firmware_bridge.ports.discovery import find_again, usb_device, usb_id
 from firmware_bridge.ports.serial_transport import DISCONNECTS, PSEUDO_TERMINALS, SerialTransport, Transport
 from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS, Protocol, choose_protocol, protocol_named
-from firmware_bridge.stream import Batch, Gap
+from firmware_bridge.stream import Batch, Block
 
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 5.0
+# A password may hold any character, and the scheme may be mistyped or missing. A path may hold "@" and ":" too.
+LOGIN = re.compile(r"^(?![/.\\])(?=.*:.*@)(\w+(?::?//|:/))?.*@", re.DOTALL)
+NO_PORT_NUMBER = re.compile(r"^(mqtts?://[^/:\[]*:)(?!\d*(?:/|$)).*", re.DOTALL | re.IGNORECASE)
+
+
+def public_name(port: str) -> str:
+    """Return `port` without any login. This is the `source` of its blocks and gaps, and is safe to show."""
+    return NO_PORT_NUMBER.sub(r"\1...", LOGIN.sub(r"\1", port))  # A password whose "@" is missing is hidden too.
 
 
 class ReconnectingPort:
     """This port replaces its connection whenever that is lost, retrying in a background thread."""
 
     def __init__(self, port: str, settings: Settings) -> None:
-        self.name = re.sub(r"(?<=://)[^/]*@", "", port)  # The name is shown, so any login is removed.
+        self.name = public_name(port)
         self.connection: Connection | None = None
         self.error: UserError | None = None  # Why the last attempt to open it failed.
-        self.fatal_error: UserError | None = None  # Why it will not be tried again.
+        self.mistake: UserError | None = None  # Why its output cannot be used, if it has never given a sample.
+        self._delivered = False
         self._port, self._settings = port, settings
         self._stated_protocol = protocol_named(settings.protocol) if settings.protocol else None
         self._usb: ListPortInfo | None = None
@@ -61,24 +70,22 @@ class ReconnectingPort:
         if not (connection := self.connection):
             return [], 0
         batch: Batch = []
+        size = 0
         try:
-            try:
-                size = connection.drain(now) if decode or now >= connection.due else 0
-                if decode:
-                    batch = connection.decode(now)
-                    connection.send_commands(now)
-                return batch, size
-            except DISCONNECTS:
-                batch += connection.end(now, "disconnected")
-                self.connection, self._rate_hz = None, connection.rate_tracker.rate_hz or self._rate_hz
-                if connection.rate_tracker.started:  # A port that closes as soon as it opens keeps its long pauses.
-                    self._retry_seconds = FIRST_RETRY_SECONDS
-                self.reopen_later()
-        except UserError as error:
-            self.close()
-            self.fatal_error = UserError(f"{self.name}: {error}")
-            batch.append(Gap(self.name, str(error), down=True))
-        return batch, 0
+            if decode or now >= connection.due:
+                size = connection.drain(now)
+            if decode:
+                batch += connection.decode(now)
+                batch += connection.send_commands(now)
+        except DISCONNECTS:
+            batch += connection.end(now, "disconnected")
+            self.connection, self._rate_hz = None, connection.rate_tracker.rate_hz or self._rate_hz
+            if connection.rate_tracker.started:  # A port that closes as soon as it opens keeps its long pauses.
+                self._retry_seconds = FIRST_RETRY_SECONDS
+            self.reopen_later()
+        self._delivered = self._delivered or any(isinstance(item, Block) for item in batch)
+        self.mistake = None if self._delivered else connection.error
+        return batch, size
 
     @property
     def faster_than_real_time(self) -> bool:
@@ -106,11 +113,11 @@ class ReconnectingPort:
         A USB port is looked up again, because its old name may now belong to another device.
         """
         default = PROTOCOLS[DEFAULT_PROTOCOL]
-        if self._port.startswith(("mqtt://", "mqtts://")):
+        if self._port.lower().startswith(("mqtt://", "mqtts://")):
             from firmware_bridge.ports.mqtt_transport import MqttTransport
 
             return MqttTransport(self._port, self.name), default
-        port = find_again(self._usb, comports()) if self._usb else self._port
+        port = find_again(self._usb, comports()) if self._usb else self.name  # pyserial has no use for a login.
         if port is None:
             raise UserError(f"{self.name} is unplugged")
         self._usb = usb_device(port) or self._usb

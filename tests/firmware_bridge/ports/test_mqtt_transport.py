@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from paho.mqtt import publish
 
-from firmware_bridge.ports import open_ports
+from firmware_bridge.ports import open_ports, public_name
 from firmware_bridge.settings import Settings
 from tests.firmware_bridge.helpers import blocks, collect, dropouts, repeating, samples
 
@@ -34,7 +34,7 @@ def test_mqtt_plugs_through_a_restart_of_the_broker(tmp_path):
         "shellies/plug/relay/0/power": "7.5",
         "plus/status/switch:0": '{\n"id":0,\n"apower":7.5}',
     }
-    urls = [f"mqtt://me:secret@127.0.0.1:{port}/{topic}" for topic in messages]
+    urls = [f"mqtt://me:secret@#secret@127.0.0.1:{port}/{topic}" for topic in messages]
 
     def read_all(batches):
         with repeating(lambda: publish.multiple(list(messages.items()), "127.0.0.1", port), 10):
@@ -49,4 +49,4 @@ def test_mqtt_plugs_through_a_restart_of_the_broker(tmp_path):
         with broker(tmp_path, port):
             items += read_all(batches)
     assert set(samples(items)) == {7.5} and {block.unit for block in blocks(items)} == {"W"}
-    assert not any("secret" in item.source for item in items)
+    assert {item.source for item in items} == set(map(public_name, urls)) and "secret" not in repr(items)

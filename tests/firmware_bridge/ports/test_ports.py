@@ -107,7 +107,7 @@ def test_autodetection_tries_other_baud_rates(terminal):
 def test_a_ppk2_is_told_only_to_stop_and_to_describe_itself(terminal):
     with open_ports([terminal.path], Settings(protocol="ppk2")) as batches:
         next(batches)
-    sent = terminal.received()
+    sent = b"".join(iter(terminal.received, b""))  # One read may miss a byte that the kernel is still passing on.
     assert set(sent) <= {0x07, 0x19} and sent.endswith(b"\x07")
 
 
@@ -191,3 +191,56 @@ def test_a_socket_url():
             with server.accept()[0] as client:
                 client.sendall(b"1\n2\n3\n")
             assert samples(collect(batches, went_down)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("boot", [b"".join(b"WiFi attempt: %d\n" % count for count in range(1, 5)), b"3\n2\n1\n"])
+def test_boot_messages_at_first_start_on_a_reboot_and_after_a_replug(terminals, tmp_path, boot):
+    first, second, link = terminals(), terminals(), tmp_path / "by-id"
+    link.symlink_to(first.path)
+    run = boot + b"Power: 2.5 W\n" * 3
+    with open_ports([str(link)], Settings(rate_hz=10)) as batches:
+        first.write(run + run)
+        items = collect(batches, enough(6))
+        link.unlink()
+        first.close()
+        link.symlink_to(second.path)
+        with repeating(lambda: second.write(run), 4):
+            items += collect(batches, enough(3))
+    assert set(samples(items)) == {2.5}
+
+
+def test_a_port_that_gave_readings_outlives_an_error(terminal):
+    with open_ports([terminal.path], Settings(rate_hz=10, unit="W")) as batches:
+        terminal.write(b"Power: 2.5 W\n" * 3)
+        collect(batches, enough(3))
+        with repeating(lambda: terminal.write(b"Power: 2500 mW\n"), 10):
+            collect(batches, lambda items: any("--unit says W" in gap.reason for gap in dropouts(items)))
+        terminal.write(b"Power: 3.5 W\n")
+        with repeating(lambda: terminal.write(b"Power: 3.5 W\n"), 10):
+            assert set(samples(collect(batches, enough(1)))) == {3.5}
+
+
+def test_one_of_several_ports_comes_right_after_an_error(terminals):
+    first, second = terminals(), terminals()
+    with open_ports([first.path, second.path], Settings(rate_hz=10)) as batches:
+        second.write(b"1,2,3\n" * 4)
+        assert "--column" in of(second.path, collect(batches, lambda items: of(second.path, items)))[0].reason
+        second.write(b"volts,power\n" + b"5,2.5\n" * 3)
+        assert samples(collect(batches, enough(3))).tolist() == [2.5] * 3
+
+
+def test_a_late_announcement_and_no_reading_through_a_terminal(terminal):
+    with open_ports([terminal.path], Settings(rate_hz=10)) as batches:
+        terminal.write(b"2500\n" * 3)
+        assert all(block.provisional for block in blocks(collect(batches, enough(3))))
+        terminal.write(b"# powerrt unit=mW\n2500\n9.91e37\n")
+        [block] = blocks(collect(batches, enough(2)))
+    assert block.samples == pytest.approx([2.5, math.nan], nan_ok=True) and not block.provisional
+
+
+def test_a_burst_at_the_start_gives_no_wrong_rate(terminal):
+    with open_ports([terminal.path], Settings()) as batches:
+        terminal.write(b'{"power":1}\n')
+        time.sleep(2.6)
+        with repeating(lambda: terminal.write(b'{"power":1}\n'), 10):
+            assert blocks(collect(batches, blocks))[0].rate_hz == pytest.approx(10, rel=0.3)

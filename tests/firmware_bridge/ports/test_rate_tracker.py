@@ -10,15 +10,15 @@ from firmware_bridge.stream import Block, Gap
 from tests.firmware_bridge.helpers import before_first_gap, dropouts, samples
 
 
-def run(arrivals, seconds, stated=None):
+def run(arrivals, seconds, stated=None, previous=None, hidden=1):
     """Return (time, item) for samples that arrive at the given times and are read on a 20 ms grid.
 
-    As with bare numbers, the first comes out only with the second.
+    As with bare numbers, the first `hidden` come out only with the next.
     """
-    rate_tracker, timed, taken = RateTracker("plug", stated, 0, 5), [], 0
+    rate_tracker, timed, taken = RateTracker("plug", stated, 0, 5, previous), [], 0
     for now in np.arange(0.25, seconds, 0.25):
         count = np.searchsorted(arrivals, now)
-        decoded = [Samples(np.arange(taken, count, dtype=np.float32), None)] if count > max(taken, 1) else []
+        decoded = [Samples(np.arange(taken, count, dtype=np.float32), None)] if count > max(taken, hidden) else []
         arrived = np.ceil(arrivals[count - 1] / 0.02) * 0.02 if count else 0
         timed += [(now, item) for item in rate_tracker.step(decoded, arrived, now)]
         taken = count if decoded else taken
@@ -106,3 +106,50 @@ def test_samples_just_before_an_announcement_take_its_format():
 def test_a_stated_rate_may_not_contradict_an_announced_one():
     with pytest.raises(UserError, match="sends 5000 Hz, but --rate says 100"):
         RateTracker("plug", 100, 0, 5).step([Samples(np.ones(5, np.float32), "W", 5000)], 0, 0)
+
+
+def rates(timed):
+    return list(dict.fromkeys(item.rate_hz for item in items(timed) if isinstance(item, Block)))
+
+
+@pytest.mark.parametrize("extra", [[5.2], [6.9], [1], [7.1], [8.8], [5.2, 5.5, 5.6], [1, 1, 1]])
+@pytest.mark.parametrize("hidden", [0, 1])
+def test_extra_messages_at_the_start_give_no_wrong_rate(extra, hidden):
+    timed = run(np.sort([*extra, *np.arange(7, 200, 10)]), 200, hidden=hidden)
+    assert rates(timed) == [0.1]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_the_rate_comes_right_after_any_odd_start(seed):
+    random = np.random.default_rng(seed)
+    choices = [1 / 60, 0.1, 0.2, 0.5, 1, 2, 10, 90, 100]
+    hertz, steps = random.choice(choices), []
+    for _ in range(random.integers(1, 4)):
+        burst = random.uniform(0, 0.5, random.integers(2, 30))
+        other_rate = np.full(random.integers(2, 30), 1 / random.choice(choices[1:]))
+        steps += list([burst, [0], [random.uniform(1, 40)], other_rate][random.integers(4)])
+    start = sum(steps)
+    settled, end = start + max(7 / hertz, 20), start + max(20 / hertz, 50)
+    steady = np.arange(start, end + 1 / hertz, 1 / hertz)
+    arrivals = np.sort([*np.cumsum(steps), *(steady[1:] + random.uniform(0, 0.02, len(steady) - 1))])
+    timed = run(arrivals, end, previous=random.choice([None, *choices]), hidden=random.integers(2))
+    late = [item for now, item in timed if now > settled]
+    assert late and not dropouts(late)
+    assert [block.rate_hz for block in late] == pytest.approx([hertz] * len(late), rel=0.05)
+
+
+@pytest.mark.parametrize("change", np.arange(10, 15, 0.5))
+@pytest.mark.parametrize("previous", [None, 5000])
+def test_a_stream_that_slows_by_a_tenth_gets_its_new_rate(change, previous):
+    arrivals = np.concatenate([np.arange(0, change, 1 / 5000), np.arange(change, 40, 1 / 4500)])
+    assert rates(run(arrivals, 40, previous=previous)) == [5000, 4500]
+
+
+def test_gaps_keep_coming_while_a_stream_is_slower_than_stated():
+    times = [now for now, item in run(np.arange(0, 90, 1 / 4500), 90, stated=5000) if isinstance(item, Gap)]
+    assert times[0] < 12 and np.diff([*times, 90]).max() < 5
+
+
+def test_a_pause_before_the_rate_is_known_is_a_gap():
+    found = items(run(np.concatenate([[1, 1.1], np.arange(30, 40, 0.1)]), 40))
+    assert before_first_gap(found[1:]).tolist() == [0, 1]
