@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from firmware_bridge import Settings, UserError
 from firmware_bridge.cli import option_group
@@ -25,12 +25,18 @@ def record_command(
     out: Annotated[Path, Option(metavar="FOLDER", help="The folder that --data will read.")] = Path("recordings"),
 ) -> None:
     """Record a monitor, for training or replay."""
+    short: dict[str, float] = {}
     with open_ports(ports or [], settings) as batches:
         print(printable(f"Recording {label!r}; Ctrl-C ends it."), file=sys.stderr)
-        paths = record(log_gaps(until_stopped(batches)), label, out, seconds, len(set(ports or [])))
+        paths = record(log_gaps(until_stopped(batches)), label, out, seconds, len(ports or []), short.__setitem__)
     if not paths:
         raise UserError("no samples came, so nothing was recorded; check the monitor, --baud and --protocol")
-    print(*paths, sep="\n")
+    for path in paths:
+        print(printable(str(path)))
+    for source, recorded in short.items():
+        print(printable(f"{source}: recorded only {recorded:.1f} s of {seconds:g} s"), file=sys.stderr)
+    if short:
+        raise Exit(1)
 
 
 def ports_command() -> None:
