@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from firmware_bridge import UserError
-from firmware_bridge.cli import Column, Rate, Unit, new_app, run_app
+from firmware_bridge.cli import Column, Rate, Unit, new_app, refuse_options, run_app
 from firmware_bridge.files import read_recording
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, simulate, simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
+from firmware_bridge.text import printable
 
 SCRIPT_HELP = f"STATE:SECONDS,... in a loop. A state with no time never ends. States: {', '.join(STATES + ATTACKS)}."
 app = new_app()
@@ -22,6 +23,7 @@ app = new_app()
 
 @app.command()
 def play(
+    context: typer.Context,
     device: Annotated[str, typer.Option(help=f"The simulated device: {', '.join(DEVICES)}.")] = "router",
     script: Annotated[str, typer.Option(help=SCRIPT_HELP)] = "service:12,botnet:12",
     replay: Annotated[Path | None, typer.Option(help="Play this recording once, in place of the simulator.")] = None,
@@ -34,10 +36,12 @@ def play(
 ) -> None:
     """Play a simulated device or a recording into a pseudo-terminal, and print its path."""
     if replay:
+        refuse_options(context, ("device", "script", "seed"), "on --replay")
         recording = read_recording(replay, rate_hz=rate, column=column, unit=unit)
         recording.require_rate()
         recordings, playing = iter([recording]), str(replay)
     else:
+        refuse_options(context, ("rate", "column", "unit"), "without --replay")
         steps = [_parse_step(step) for step in script.split(",")]
         for state, _ in steps:
             simulate(device, state, 0, seed)  # Refuse a wrong name now, before playing starts.
@@ -45,7 +49,7 @@ def play(
     with suppress(KeyboardInterrupt), VirtualPlug(recordings, protocol, speed) as plug:
         print(plug.path, flush=True)
         option = "" if protocol == "lines" else f" --protocol {protocol}"
-        print(f"Playing {playing}. Watch it with: powerrt --port {plug.path}{option}", file=sys.stderr)
+        print(printable(f"Playing {playing}. Watch it with: powerrt --port {plug.path}{option}"), file=sys.stderr)
         plug.wait()
 
 

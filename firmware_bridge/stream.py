@@ -43,6 +43,7 @@ class Gap(NamedTuple):
     reason: str
     lost: int | None = None  # The number of samples lost, if it is known.
     down: bool = False  # The source is silent or unplugged until its next block.
+    slow_seconds: float = 0  # The source keeps falling behind its rate, and another such gap may come within this time.
 
 
 Batch = list[Block | Gap]

@@ -54,7 +54,7 @@ def learnt_run(model):
     random, recordings = np.random.default_rng(0), []
     for (label, hertz), number in product({"low": 3, "middle": 11, "bad": 29}.items(), range(6)):
         tone = np.sin(2 * np.pi * hertz * np.arange(12_000) / 100 * random.uniform(0.98, 1.02))
-        samples = (2 + 0.1 * tone + random.normal(0, 0.05, len(tone))).astype(np.float32)
+        samples = (2 + (0.08 + hertz / 300) * tone + random.normal(0, 0.05, len(tone))).astype(np.float32)
         recordings.append(Recording(f"{label}{number}", samples, 100.0, "W", labels=((0, label),)))
     split = prepare(dataset(*recordings), 300)
     return fit(model, split, seed=1, epochs=8), split

@@ -16,6 +16,7 @@ from firmware_bridge.files.pwr import safe_name as safe_name
 from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import mask_no_reading
+from firmware_bridge.text import printable
 from firmware_bridge.units import parse_unit, same_rate
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
@@ -70,7 +71,7 @@ def _read(path: Path, column: str | None, unit: str | None) -> Recording:
         return read_text(path, column, unit)
     if unit and parse_unit(unit)[0] == recording.unit:  # In a folder, --unit may be meant for other files.
         if parse_unit(unit)[1] != 1:
-            logging.warning("%s is stored in %s, so --unit %s does not apply to it", path, recording.unit, unit)
+            logging.warning(printable(f"{path} is stored in {recording.unit}, so --unit {unit} does not apply to it"))
         unit = None
     base, factor = column_names.conversion("", recording.unit, unit)
     samples = recording.samples if factor == 1 else (recording.samples.astype(float) * factor).astype(np.float32)

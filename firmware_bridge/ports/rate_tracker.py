@@ -16,6 +16,7 @@ ANNOUNCE_SECONDS = 0.15  # The stream has this long to announce its format befor
 PROVISIONAL_SECONDS = 12.0  # A sketch announces its unit at least every 10 s.
 SILENT_SECONDS, SILENT_PERIODS = 2.0, 3.5
 SLACK_SECONDS, STRICT_SLACK_SECONDS, STRICT_SECONDS = 0.5, 0.15, 15.0
+LASTING_SHORTFALLS = 3  # This many such gaps in a row show that the stream is slower than its rate.
 MAX_HELD_SAMPLES = 1 << 23
 
 
@@ -49,7 +50,7 @@ class RateTracker:
         self._count, self._seconds = 0, 0.0  # The samples so far, and the time that they stand for.
         self._first, self._latest = math.inf, self.opened  # These are arrival times.
         self._lag, self._late, self._strict_until = 0.0, False, -math.inf
-        self._last_step, self._overrun = self.opened, False
+        self._last_step, self._overrun, self._shortfalls = self.opened, False, 0
 
     def step(self, decoded: list[Decoded], arrived: float, now: float, silence: str = "no data") -> Batch:
         """Take newly decoded samples, and return the blocks and gaps that are ready.
@@ -79,7 +80,9 @@ class RateTracker:
             batch.append(Gap(self.source, "the port was not read in time"))
             self._held, self._lag, self._late = [], 0.0, False
         elif self._late:
-            batch.append(Gap(self.source, f"too few samples for {self.rate_hz:g} Hz"))
+            self._shortfalls = self._shortfalls + 1 if now < self._strict_until else 1
+            slow_seconds = STRICT_SECONDS if self._shortfalls >= LASTING_SHORTFALLS else 0
+            batch.append(Gap(self.source, f"too few samples for {self.rate_hz:g} Hz", slow_seconds=slow_seconds))
             self._lag, self._late, self._strict_until = 0.0, False, now + STRICT_SECONDS
         return batch + self._release()
 

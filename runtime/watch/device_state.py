@@ -23,6 +23,7 @@ SILENT_WINDOWS = 3  # A source is silent after this many windows' time with none
 GRACE_SECONDS = 12  # By the wall clock it gets this much longer, since samples are held while their rate is measured.
 SIMULATED_MODEL = "the model was trained on simulated data and this source is not the simulator"
 POOR_COVERAGE = "so many windows are lost or unusable that an attack could hide in them"
+TOO_SLOW = "its samples keep coming more slowly than its stated rate"
 
 
 class DeviceState:
@@ -46,7 +47,7 @@ class DeviceState:
         self._cusum, self._coverage = Cusum(card.alarm, self.hop / card.tail), Coverage()
         self._range = RangeCheck(card.training_range)
         self._period = max(card.window, self.hop)  # One window's time, in the model's samples.
-        self._calm_samples = 0
+        self._calm_samples, self._slow_until = 0, 0.0
         self._usable_end, self._usable_time = 0, time.monotonic()  # Where and when the last usable window ended.
 
     @property
@@ -87,7 +88,11 @@ class DeviceState:
         self.input.restart()
         self._usable_end -= gap.lost or 0  # Positions count only the samples that came, but lost ones took time too.
         event = Gap(self.name, self.input.received, gap.reason, gap.lost)
-        yield from [event, *self._check_silence(event.start, event.start, gap.reason)]
+        alarms = list(self._check_silence(event.start, event.start, gap.reason))
+        if gap.slow_seconds:
+            self._slow_until = event.start + gap.slow_seconds * self.card.rate_hz * self.input.step
+            alarms += self._set_blind(BLIND, TOO_SLOW, event.start)
+        yield from [event, *alarms]
 
     def receive(self, block: stream.Block) -> Iterator[DeviceEvent | PendingWindow]:
         """Take a block of samples. Each window that this yields must be passed to `judge` before going on."""
@@ -167,7 +172,8 @@ class DeviceState:
 
     def _review_blindness(self, start: int) -> Iterator[DeviceEvent]:
         """Raise or clear blindness after a verdict. A suspicious window clears nothing unless an alarm is open."""
-        cause = self._unreadable_cause or (POOR_COVERAGE if self._coverage.is_poor else None)
+        cause = self._unreadable_cause or (TOO_SLOW if start < self._slow_until else None)
+        cause = cause or (POOR_COVERAGE if self._coverage.is_poor else None)
         is_settled = self.alarm or not self._cusum.total or self.unvalidated
         if cause or is_settled:
             yield from self._set_blind(BLIND, cause, start)

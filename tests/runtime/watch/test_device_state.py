@@ -6,6 +6,8 @@ import pytest
 from export.to_onnx.build import build
 from firmware_bridge import Recording
 from firmware_bridge.files import read_recording
+from firmware_bridge.ports.rate_tracker import RateTracker
+from firmware_bridge.protocols.base import Samples
 from firmware_bridge.stream import Gap
 from runtime import Model, events
 from runtime.events import Alarm, Clear, Verdict
@@ -41,6 +43,21 @@ def test_a_stream_that_becomes_unreadable_is_blind_until_it_is_judged_again(chan
     found = guarded(*map(block, CALM[:5]), *(block(each, **change) for each in FLOOD[:5]), *map(block, CALM[:4]))
     assert changes(found) == [("Alarm", "blind", "blind"), ("Clear", "blind", "learning")]
     assert found[-1].state == "guarded"
+
+
+@pytest.mark.parametrize("hop", [7500, 750])
+@pytest.mark.parametrize("how", ["measured", "stated", "announced"])
+@pytest.mark.parametrize("slowed_hz", [4650, 4500, 2500])
+def test_a_stream_that_slows_without_saying_so_is_blind_until_it_recovers(how, slowed_hz, hop):
+    """The samples pass through the ports' rate tracker, on a simulated clock."""
+    tracker, watch = RateTracker("plug", 5000 if how == "stated" else None, 0, 5), Watch(guard().model, hop)
+    samples, sent, states = np.tile(CALM.ravel(), 3), 0, []
+    for now in np.arange(0.25, 160, 0.25):
+        count = round((slowed_hz if 20 < now <= 100 else 5000) / 4)
+        chunk, sent = Samples(samples[sent : sent + count], "W", 5000 if how == "announced" else None), sent + count
+        list(watch.feed(tracker.step([chunk], now, now)))
+        states.append(watch.devices["plug"].state if watch.devices else "learning")
+    assert states[79] == states[-1] == "guarded" and set(states[4 * 65 : 400]) == {"blind"}
 
 
 def test_a_simulated_model_that_loses_the_simulator_is_blind():
