@@ -1,0 +1,83 @@
+"""Compiled programs, kept in a folder that only this user can write. Whatever is doubtful is simply compiled again."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import llvmlite
+import msgspec
+
+from runtime.engines.native.program import Machine, Program
+
+MAX_ENTRIES = 256
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    """Name the folder, by the XDG convention."""
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (root if root.is_absolute() else Path.home() / ".cache") / "powerrt" / "native"
+
+
+def cache_key(content: bytes, machine: Machine) -> str:
+    """Digest all that the machine code depends on: the model file, the kernels, LLVM and the processor."""
+    kernels = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, machine])).hexdigest()
+
+
+def read_program(key: str) -> Program | None:
+    """Return the program stored under `key`, unless it is missing, damaged or not this user's own."""
+    try:
+        with _private_folder() as folder, open(key, "rb", opener=partial(_open, folder)) as file:
+            _check_private(file.fileno())
+            checksum, payload = file.read(DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    return msgspec.msgpack.decode(payload, type=Program) if checksum == _checksum(key, payload) else None
+
+
+def write_program(key: str, program: Program) -> None:
+    """Store `program` whole or not at all, and drop the oldest entries. A cache that cannot be written is left alone."""
+    payload, draft = msgspec.msgpack.encode(program), f"draft-{secrets.token_hex(8)}"
+    with suppress(OSError), _private_folder() as folder:
+        with open(draft, "xb", opener=partial(_open, folder)) as file:
+            file.write(_checksum(key, payload) + payload)
+        os.replace(draft, key, src_dir_fd=folder, dst_dir_fd=folder)
+        with os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda each: each.stat().st_mtime_ns)[:-MAX_ENTRIES]:
+                os.unlink(entry.name, dir_fd=folder)
+
+
+@contextmanager
+def _private_folder() -> Iterator[int]:
+    """Entries are opened through this descriptor, so the folder cannot be swapped after it has been checked."""
+    try:
+        path = cache_folder()
+    except RuntimeError as error:  # the user has no home
+        raise FileNotFoundError from error
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        _check_private(folder)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _open(folder: int, name: str, flags: int) -> int:
+    return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=folder)
+
+
+def _check_private(descriptor: int) -> None:
+    status = os.fstat(descriptor)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError("the cache is not private")
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    """It covers the key, so that an entry is not taken for another under a wrong name."""
+    return hashlib.sha256(key.encode() + payload).digest()

@@ -1,0 +1,126 @@
+"""The LLVM function that is being written: its loops, its variables and its bounded indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from runtime.engines.native.codegen.memory import Memory
+from runtime.engines.native.codegen.processors import Processor
+
+I32, I64, FLOAT, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
+
+
+@dataclass(frozen=True)
+class Function:
+    builder: ir.IRBuilder
+    processor: Processor
+    memory: Memory
+
+
+_current: ContextVar[Function] = ContextVar("function")
+current = _current.get
+
+
+@contextmanager
+def writing(function: Function) -> Iterator[None]:
+    """Make `function` the one that kernels write to."""
+    token = _current.set(function)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@dataclass(frozen=True)
+class Index:
+    """An integer that is known only at run time, with the bounds that let every access be checked beforehand."""
+
+    value: ir.Value
+    low: int
+    high: int
+
+    @staticmethod
+    def of(position: Position) -> Index:
+        """Return `position` as an index, even if it is a constant."""
+        return position if isinstance(position, Index) else Index(I64(position), position, position)
+
+    def __add__(self, position: Position) -> Index:
+        other = Index.of(position)
+        value = self.value if position == 0 else current().builder.add(self.value, other.value)
+        return Index(value, self.low + other.low, self.high + other.high)
+
+    def __mul__(self, factor: int) -> Position:
+        if factor == 0:
+            return 0
+        return Index(current().builder.mul(self.value, I64(factor)), *sorted((self.low * factor, self.high * factor)))
+
+    __radd__ = __add__
+
+
+Position = Index | int
+
+
+class Variable:
+    """A value that changes from one turn of a loop to the next. LLVM keeps it in a register."""
+
+    def __init__(self, initial: ir.Value) -> None:
+        builder = current().builder
+        with builder.goto_entry_block():
+            self._slot = builder.alloca(initial.type)
+        self.set(initial)
+
+    def get(self) -> ir.Value:
+        """Read the value."""
+        return current().builder.load(self._slot)
+
+    def set(self, value: ir.Value) -> None:
+        """Replace the value."""
+        current().builder.store(value, self._slot)
+
+
+@contextmanager
+def repeat_until(finished: Variable) -> Iterator[None]:
+    """Run the block, and then again for as long as it leaves `finished` false."""
+    builder = current().builder
+    body, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    yield
+    builder.cbranch(finished.get(), after, body)
+    builder.position_at_end(after)
+
+
+def loop(count: int) -> Iterator[Position]:
+    """Write a loop from 0 to `count`. The body of the Python `for` runs once, and becomes the body of that loop."""
+    if count <= 1:
+        yield from range(count)
+        return
+    builder, counter, finished = current().builder, Variable(I64(0)), Variable(ir.IntType(1)(0))
+    with repeat_until(finished):
+        index = Index(counter.get(), 0, count - 1)
+        yield index
+        counter.set((index + 1).value)
+        finished.set(builder.icmp_unsigned("==", counter.get(), I64(count)))
+
+
+def loops(shape: Sequence[int]) -> Iterator[tuple[Position, ...]]:
+    """Write one nested loop per axis of `shape`."""
+    if not shape:
+        yield ()
+        return
+    for first in loop(shape[0]):
+        for rest in loops(shape[1:]):
+            yield first, *rest
+
+
+def spans(length: int, width: int) -> Iterator[tuple[Position, int]]:
+    """Cover `length` with (start, size) pairs: a loop over the spans of full `width`, and then the remainder."""
+    for span in loop(length // width):
+        yield span * width, width
+    if remainder := length % width:
+        yield length - remainder, remainder

@@ -1,0 +1,86 @@
+"""All that differs between processors: the vector registers, and the instructions that multiply bytes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from llvmlite import ir
+
+# Adds to each 32-bit lane of a total the four products of that lane's activation bytes and its signed weight bytes.
+Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+
+
+def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call the LLVM intrinsic `name`. LLVM completes the names of those that are overloaded."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", fnty=signature), arguments)
+
+
+def _as_bytes(builder: ir.IRBuilder, *words: ir.Value) -> list[ir.Value]:
+    return [builder.bitcast(each, ir.VectorType(ir.IntType(8), 4 * each.type.count)) for each in words]
+
+
+def _one_instruction(name: str, builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
+    return intrinsic(builder, name, total.type, total, *_as_bytes(builder, x, weights))
+
+
+def _avx2_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
+    shorts = ir.VectorType(ir.IntType(16), 16)
+    pairs = intrinsic(builder, "x86.avx2.pmadd.ub.sw", shorts, *_as_bytes(builder, x, weights))
+    return builder.add(total, intrinsic(builder, "x86.avx2.pmadd.wd", total.type, pairs, shorts([1] * 16)))
+
+
+def _neon_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
+    shorts, factors, products = ir.VectorType(ir.IntType(16), 8), _as_bytes(builder, x, weights), []
+    for first in (0, 8):
+        half = ir.VectorType(ir.IntType(32), 8)(list(range(first, first + 8)))
+        halves = (builder.shuffle_vector(each, each, half) for each in factors)
+        products.append(intrinsic(builder, "aarch64.neon.smull.v8i16", shorts, *halves))
+    pairs = intrinsic(builder, "aarch64.neon.addp.v8i16", shorts, *products)
+    return builder.add(total, intrinsic(builder, "aarch64.neon.saddlp.v4i32.v8i16", total.type, pairs))
+
+
+def _portable_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
+    def signed_byte(words: ir.Value, byte: int) -> ir.Value:
+        return builder.ashr(builder.shl(words, words.type(8 * byte)), words.type(24))
+
+    for byte in range(4):
+        total = builder.add(total, builder.mul(signed_byte(x, byte), signed_byte(weights, byte)))
+    return total
+
+
+@dataclass(frozen=True)
+class ByteProduct:
+    dot: Dot
+    signed: bool  # whether it reads the activations as int8, and not as uint8
+    max_weight: int = 128  # past this size, a sum of two products overflows 16 bits
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    features: tuple[str, ...]  # those that it needs, by LLVM's names
+    lanes: int  # of float32 in a register
+    registers: int  # that a matrix product may fill
+    product: ByteProduct
+
+
+def _fused(name: str, signed: bool) -> ByteProduct:
+    return ByteProduct(partial(_one_instruction, name), signed)
+
+
+PORTABLE = Processor("portable", (), 4, 12, ByteProduct(_portable_dot, signed=True))
+PROCESSORS = (  # the quickest first
+    Processor("AVX-512 VNNI", ("avx512vnni", "avx512bw"), 16, 32, _fused("x86.avx512.vpdpbusd.512", signed=False)),
+    Processor("AVX-VNNI", ("avxvnni", "fma"), 8, 16, _fused("x86.avx512.vpdpbusd.256", signed=False)),
+    Processor("AVX2", ("avx2", "fma"), 8, 15, ByteProduct(_avx2_dot, signed=False, max_weight=64)),
+    Processor("NEON dot product", ("dotprod",), 4, 32, _fused("aarch64.neon.sdot.v4i32.v16i8", signed=True)),
+    Processor("NEON", ("fp-armv8", "neon"), 4, 28, ByteProduct(_neon_dot, signed=True, max_weight=127)),
+    PORTABLE,
+)
+
+
+def best_processor(features: str) -> Processor:
+    """Choose the quickest form that LLVM's `features`, such as "+avx2,-avxvnni", allow."""
+    present = set(features.split(","))
+    return next(each for each in PROCESSORS if all(f"+{name}" in present for name in each.features))

@@ -1,0 +1,71 @@
+"""Sums and extremes along axes, with the expression that feeds them fused in."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from runtime.engines.native.codegen.function import Variable, current, loop, loops, spans
+from runtime.engines.native.codegen.tensor import Tensor, allocate, apply
+from runtime.engines.native.codegen.vector import Vector, first_lanes, maximum, minimum, where
+
+ACCUMULATORS = 4  # independent totals hide the latency of an addition
+
+
+class Reduction(NamedTuple):
+    combine: Callable[[Vector, Vector], Vector]
+    identity: float
+
+
+SUM, MAX, MIN = Reduction(operator.add, -0.0), Reduction(maximum, -math.inf), Reduction(minimum, math.inf)
+
+
+def reduce(x: Tensor, reduction: Reduction, axes: Sequence[int] = (-1,)) -> Tensor:
+    """Reduce `x` along `axes`, which stay in the shape with a length of 1."""
+    reduced = sorted({range(len(x.shape))[axis] for axis in axes})
+    kept = [axis for axis in range(len(x.shape)) if axis not in reduced]
+    shape = [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
+    rows = x.transpose(*kept, *reduced).reshape(*([length for length in shape if length > 1] or [1]), -1)
+    if rows.shape[-1] == 1:
+        return x
+    across = rows.shape[-2] > 1 and rows.is_dense(-2) and not rows.is_dense(-1)
+    return (_across_rows(rows.swap(), reduction) if across else _along_rows(rows, reduction)).reshape(*shape)
+
+
+def mean(x: Tensor, axes: Sequence[int] = (-1,)) -> Tensor:
+    """Average `x` along `axes`, which stay in the shape with a length of 1."""
+    total = reduce(x, SUM, axes)
+    return apply(lambda value: value / (x.size // total.size), total)
+
+
+def _along_rows(x: Tensor, reduction: Reduction) -> Tensor:
+    """[..., n] to [...]: each lane totals a share of the row, and then the lanes are combined."""
+    (combine, identity), lanes, result = reduction, current().processor.lanes, allocate(x.shape[:-1])
+    for outer in loops(result.shape):
+        totals = [Variable(Vector.of(identity).value) for _ in range(0, x.shape[-1], lanes)[:ACCUMULATORS]]
+        for start, size in spans(x.shape[-1], lanes * len(totals)):
+            for total, first in zip(totals, range(0, size, lanes), strict=False):
+                count = min(lanes, size - first)
+                values = where(first_lanes(count), x.load((*outer, start + first), count), identity)
+                total.set(combine(Vector(total.get()), values).value)
+        value = functools.reduce(combine, (Vector(total.get()) for total in totals))
+        for bit in reversed(range((min(lanes, x.shape[-1]) - 1).bit_length())):
+            value = combine(value, value.shuffle([lane ^ (1 << bit) for lane in range(lanes)]))
+        result.store(outer, 1, value)
+    return result
+
+
+def _across_rows(x: Tensor, reduction: Reduction) -> Tensor:
+    """[..., rows, n] to [..., n]: each lane totals one column."""
+    lanes, result = current().processor.lanes, allocate((*x.shape[:-2], x.shape[-1]))
+    for outer in loops(x.shape[:-2]):
+        for start, size in spans(x.shape[-1], lanes * ACCUMULATORS):
+            vectors = [(start + first, min(lanes, size - first)) for first in range(0, size, lanes)]
+            totals = [Variable(Vector.of(reduction.identity).value) for _ in vectors]
+            for row in loop(x.shape[-2]):
+                for total, (column, count) in zip(totals, vectors, strict=True):
+                    total.set(reduction.combine(Vector(total.get()), x.load((*outer, row, column), count)).value)
+            for total, (column, count) in zip(totals, vectors, strict=True):
+                result.store((*outer, column), count, Vector(total.get()))
+    return result

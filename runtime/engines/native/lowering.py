@@ -1,0 +1,80 @@
+"""An ONNX graph, node by node, as the code for one window."""
+
+import inspect
+from collections import Counter
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx.reference import ReferenceEvaluator
+
+from runtime.engines.native.codegen.function import current
+from runtime.engines.native.codegen.tensor import Tensor, View, constant
+from runtime.engines.native.errors import UnsupportedGraph, require, support
+from runtime.engines.native.operators import OPERATORS
+
+MIN_OPSET = 13  # Softmax and others meant something else before
+FOLDED = {"Cast", "Concat", "Constant", "DequantizeLinear", "Mul", "Pad", "Reshape", "Transpose"}
+
+
+def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
+    """Write the code that computes the graph's first output from its only input, and return that output."""
+    graph, opsets = model.graph, {each.domain: each.version for each in model.opset_import}
+    support(opsets.get("", MIN_OPSET) >= MIN_OPSET, f"operator sets before {MIN_OPSET}")
+    values: dict[str, Tensor] = {each.name: constant(_array(each)) for each in graph.initializer}
+    values[graph.input[0].name] = samples
+    nodes, readers = _needed(graph)
+    for node in nodes:
+        current().memory.step += 1
+        inputs = [values[name] if name else None for name in node.input]
+        results = dict(zip(node.output, _run(node, inputs, opsets), strict=False))
+        for name in filter(readers.__contains__, node.output):
+            if not (result := results.get(name)):
+                raise UnsupportedGraph(f"this output of {_name(node)!r}")
+            require(result.size or _is_constant(result), "a tensor is empty")
+            # An expression is fused into its reader. With several readers, it is cheaper to compute it once.
+            values[name] = result.stored() if readers[name] > 1 else result
+    current().memory.step += 1
+    return values[graph.output[0].name]
+
+
+def _needed(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], Counter[str]]:
+    """The nodes that the first output depends on, and how many of them read each value."""
+    nodes, readers = [], Counter([graph.output[0].name])
+    for node in reversed(graph.node):
+        if any(name in readers for name in node.output):
+            nodes.append(node)
+            readers.update(set(node.input) - {""})
+    return nodes[::-1], readers
+
+
+def _run(node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, int]) -> tuple[Tensor | None, ...]:
+    name, attributes = _name(node), {each.name: _attribute(each) for each in node.attribute}
+    if name in FOLDED and all(_is_constant(each) for each in inputs if each):
+        arrays = {key: each.value for key, each in zip(node.input, inputs, strict=True) if each}
+        return tuple(map(constant, ReferenceEvaluator(node, opsets=opsets).run(None, arrays)))
+    support(name in OPERATORS, f"the operator {name!r}")
+    try:
+        inspect.signature(OPERATORS[name]).bind(*inputs, **attributes)
+    except TypeError:
+        raise UnsupportedGraph(f"this form of {name!r}") from None
+    results = OPERATORS[name](*inputs, **attributes)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _is_constant(x: Tensor) -> bool:
+    return isinstance(x, View) and x.buffer.constant
+
+
+def _attribute(attribute: onnx.AttributeProto) -> object:
+    value = onnx.helper.get_attribute_value(attribute)
+    return _array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _array(tensor: onnx.TensorProto) -> NDArray[np.generic]:
+    require(tensor.data_location != onnx.TensorProto.EXTERNAL, "a tensor lies in another file")
+    return onnx.numpy_helper.to_array(tensor)

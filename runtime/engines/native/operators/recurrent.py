@@ -1,0 +1,56 @@
+"""The LSTM, in float32 and in integers. It runs forwards from a state of zeros, and gives only its last hidden state."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from runtime.engines.native.codegen.function import loop
+from runtime.engines.native.codegen.tensor import Tensor, allocate, apply, assign, constant
+from runtime.engines.native.codegen.vector import sigmoid, tanh
+from runtime.engines.native.errors import support
+from runtime.engines.native.kernels.matmul import matmul
+from runtime.engines.native.operators.linear import with_bias
+from runtime.engines.native.operators.quantized import dynamic_matmul
+
+Layer = Callable[[Tensor], Tensor]
+Outputs = tuple[None, Tensor]
+
+
+def _recur(x: Tensor, from_input: Layer, from_state: Layer, bias: Tensor, hidden: int) -> Outputs:
+    """`x` is [steps, 1, features]. Both layers give the input, output, forget and cell gates, side by side."""
+    support(x.shape[1] == 1, "an LSTM over several sequences per window")
+    # The input's share of every step is one large product, which is far quicker than one per step.
+    inputs = with_bias(from_input(x[:, 0]), constant(bias.value.reshape(2, 4 * hidden).sum(axis=0)))
+    state, cell = allocate((1, hidden)), allocate((1, hidden))
+    for each in (state, cell):
+        assign(each, constant(0, np.float32))
+    for step in loop(x.shape[0]):
+        gates = with_bias(from_state(state), inputs.at(step)).reshape(4, hidden)
+        opened, candidate = apply(sigmoid, gates[:3]).stored(), apply(tanh, gates[3]).stored()
+        assign(cell, apply(lambda old, keep, admit, new: old * keep + admit * new, cell, opened[2], opened[0], candidate))
+        assign(state, apply(lambda value, show: tanh(value) * show, cell, opened[1]))
+    return None, state[None]
+
+
+def _lstm(x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, *, hidden_size: int) -> Outputs:
+    def layer(matrix: Tensor) -> Layer:
+        return lambda rows: matmul(rows, matrix.reshape(4 * hidden_size, -1).swap())
+
+    return _recur(x, layer(weights), layer(recurrent), bias, hidden_size)
+
+
+def _dynamic_quantize_lstm(
+    x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, *others: Tensor, hidden_size: int
+) -> Outputs:
+    support(not any(others[:4]), "an LSTM with lengths, an initial state or peepholes")
+
+    def layer(matrix: Tensor, scales: Tensor, zeros: Tensor) -> Layer:
+        return lambda rows: dynamic_matmul(rows, matrix.reshape(-1, 4 * hidden_size), scales, zeros)
+
+    return _recur(x, layer(weights, *others[4:6]), layer(recurrent, *others[6:]), bias, hidden_size)
+
+
+OPERATORS: dict[str, Callable[..., Outputs]] = {
+    "LSTM": _lstm,
+    "com.microsoft.DynamicQuantizeLSTM": _dynamic_quantize_lstm,
+}
