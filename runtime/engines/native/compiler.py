@@ -5,90 +5,75 @@ import math
 import llvmlite.binding as llvm
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from llvmlite import ir
 
-from runtime.engines.native.codegen.function import (
-    FLOAT,
-    I32,
-    I64,
-    POINTER,
-    Function,
-    Variable,
-    current,
-    repeat_until,
-    writing,
-)
+from runtime.engines.native.codegen.function import FLOAT, I32, I64, POINTER, Variable, current, repeat, writing
 from runtime.engines.native.codegen.memory import Buffer, Memory
 from runtime.engines.native.codegen.processors import best_processor
-from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, View, apply, assign
-from runtime.engines.native.errors import require
-from runtime.engines.native.kernels.reduce import SUM, reduce
-from runtime.engines.native.lowering import lower
+from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Shape, View, apply, assign
+from runtime.engines.native.codegen.vector import where
+from runtime.engines.native.errors import UnsupportedGraph, require
+from runtime.engines.native.kernels.reduce import MAX, SUM, reduce
+from runtime.engines.native.lowering import group_sizes, lower
 from runtime.engines.native.program import ENTRY, Machine, Program
 
-# What Python, NumPy and onnx raise on shapes, indices and attributes that make no sense.
-FAULTS = (ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError, DecodeError)
 
 
 def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -> Program:
-    """Compile a graph from [batch, window] to [batch, classes]. Its code takes the windows one at a time.
+    """Compile a graph from [batch, window] to [batch, classes].
 
     Raises `UnsupportedGraph` if the engine lacks something that the graph needs, and `ValueError` if it is damaged.
     """
-    module, processor = ir.Module(), best_processor(machine.features)
-    one_window = ir.Function(module, ir.FunctionType(I32, [POINTER] * 4), "one_window")
-    one_window.linkage = "internal"
-    builder = _begin(one_window)
-    samples, answer, constants, arena = one_window.args
-    memory = Memory(builder, constants, arena)
-    with writing(Function(builder, processor, memory)):
-        try:
-            _write_window(onnx.load_from_string(content), _argument(samples, window), _argument(answer, classes))
-        except FAULTS as error:
-            raise ValueError(str(error)) from error
+    module, processor, memory = ir.Module(), best_processor(machine.features), Memory()
+    require(0 < min(window, classes) <= max(window, classes) <= MAX_ELEMENTS, "its card gives an impossible size")
+    groups: dict[int, ir.Function] = {}
+    try:
+        model = onnx.load_from_string(content)
+        for size in group_sizes(model):
+            groups[size] = ir.Function(module, ir.FunctionType(I32, [POINTER] * 4), f"group{size}")
+            with writing(groups[size], processor, memory):
+                _write_group(model, (size, window), (size, classes))
+    except UnsupportedGraph:
+        raise
+    except Exception as error:  # NumPy, protobuf and onnx refuse nonsense with errors that share no narrower base.
+        raise ValueError(str(error)) from error
     entry = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I64, POINTER, POINTER]), ENTRY)
-    with writing(Function(_begin(entry), processor, memory)):
-        _write_batch(entry, one_window, window, classes)
+    with writing(entry, processor, memory):
+        _write_entry(groups, window, classes)
     arena_bytes = memory.plan_arena()
     return Program(_assemble(module, machine), bytes(memory.constants), arena_bytes, processor.name, window, classes)
 
 
-def _begin(function: ir.Function) -> ir.IRBuilder:
-    """The entry block is left for variables."""
-    function.attributes.add("nounwind")
-    builder, body = ir.IRBuilder(function.append_basic_block()), function.append_basic_block()
-    builder.branch(body)
-    builder.position_at_end(body)
-    return builder
-
-
-def _argument(pointer: ir.Value, length: int) -> View:
-    require(0 < length <= MAX_ELEMENTS, "the window or the list of classes has an impossible length")
-    array = np.empty((1, length), np.float32)
+def _argument(pointer: ir.Value, shape: Shape) -> View:
+    array = np.empty(shape, np.float32)
     return View(Buffer(array, argument=pointer), array)
 
 
-def _write_window(model: onnx.ModelProto, samples: View, answer: View) -> None:
-    """The function returns 1 if the sum of the squares of the samples is not finite."""
+def _write_group(model: onnx.ModelProto, input_shape: Shape, output_shape: Shape) -> None:
     builder = current().builder
-    energy = reduce(apply(lambda x: x * x, samples), SUM).stored().read([0, 0])
-    is_bad = builder.zext(builder.fcmp_unordered(">=", energy, FLOAT(math.inf)), I32)
+    builder.function.linkage = "internal"
+    samples, answers = map(_argument, builder.function.args, (input_shape, output_shape))
+    energies = reduce(apply(lambda x: x * x, samples), SUM)
+    bad_windows = reduce(apply(lambda x: where(x.compare("<", math.inf), 0, 1), energies), MAX, [0])
+    is_bad = builder.fptoui(bad_windows.stored().read([0, 0]), I32)
     output = lower(model, samples)
-    require(output.shape == answer.shape, "the graph does not give one probability per class")
-    assign(answer, output)
+    require(output.shape == output_shape, "the graph does not give one probability per class")
+    assign(answers, output)
     builder.ret(is_bad)
 
 
-def _write_batch(entry: ir.Function, one_window: ir.Function, window: int, classes: int) -> None:
-    builder, (windows, answers, count, *memory) = current().builder, entry.args
-    row, any_bad, finished = Variable(I64(0)), Variable(I32(0)), Variable(ir.IntType(1)(0))
-    with repeat_until(finished):
-        samples = builder.gep(windows, [row.get()], source_etype=ir.ArrayType(FLOAT, window))
-        answer = builder.gep(answers, [row.get()], source_etype=ir.ArrayType(FLOAT, classes))
-        any_bad.set(builder.or_(any_bad.get(), builder.call(one_window, [samples, answer, *memory])))
-        row.set(builder.add(row.get(), I64(1)))
-        finished.set(builder.icmp_signed(">=", row.get(), count))
+def _write_entry(groups: dict[int, ir.Function], window: int, classes: int) -> None:
+    """Call each function, the one for the largest group first, for as long as enough windows are left."""
+    builder = current().builder
+    windows, answers, count, *memory = builder.function.args
+    starts = [(builder.load(windows, typ=POINTER), window), (builder.load(answers, typ=POINTER), classes)]
+    done, any_bad = Variable(I64(0)), Variable(I32(0))
+    for size, function in groups.items():
+        calls = builder.udiv(builder.sub(count, done.get()), I64(size))
+        with builder.if_then(builder.icmp_unsigned(">", calls, I64(0))), repeat(calls):
+            rows = [builder.gep(start, [done.get()], source_etype=ir.ArrayType(FLOAT, n)) for start, n in starts]
+            any_bad.set(builder.or_(any_bad.get(), builder.call(function, [*rows, *memory])))
+            done.set(builder.add(done.get(), I64(size)))
     builder.ret(any_bad.get())
 
 

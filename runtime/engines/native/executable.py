@@ -1,6 +1,9 @@
 """A program, linked into this process and ready to call."""
 
 import ctypes
+import math
+import timeit
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -8,17 +11,19 @@ from numpy.typing import NDArray
 
 from firmware_bridge.recording import Floats
 from runtime.engines import check_finite
-from runtime.engines.native.program import ENTRY, Program
+from runtime.engines.native.program import ALIGNMENT, ENTRY, Program
 
-ALIGNMENT = 64
-# A CFUNCTYPE call releases the GIL.
-SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
+SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)  # a call of this kind releases the GIL
+MAX_BATCH = 1024  # Ctrl-C waits for the end of a call.
+MIN_SHARE_SECONDS = 150e-6  # Less work than this is done before another thread has woken.
 FLOAT32 = np.dtype(np.float32)
-_view, _address = ctypes.c_char.from_buffer, ctypes.addressof
+# NumPy's C API fixes an array's data pointer right after the object's header. Reading it in the machine code saves
+# 3 µs over `array.ctypes.data`, which is as long as a small model takes.
+DATA_POINTER = object.__basicsize__
 
 
 class Executable:
-    """It has one arena, so it serves one thread at a time."""
+    """The engine on one thread. It has one arena, so it takes one call at a time."""
 
     def __init__(self, program: Program) -> None:
         llvm.initialize_native_target()
@@ -30,20 +35,43 @@ class Executable:
         self._memory[0][:] = np.frombuffer(program.constants, np.uint8)
         self._constants, self._arena = (block.ctypes.data for block in self._memory)
         self._window, self._classes = program.window, program.classes
+        self.description, self.max_batch = f"native {program.processor} code on the CPU, 1 thread", MAX_BATCH
 
     def run(self, windows: Floats) -> Floats:
-        """Compute the probabilities [n, classes] of float32 `windows` [n, window], for n of at least 1."""
+        """Compute the probabilities [n, classes] of `windows` [n, window]."""
         count, length = windows.shape
-        if length != self._window or windows.dtype != FLOAT32:
-            raise ValueError(f"expected float32 windows of {self._window} samples")
-        try:
-            samples = _address(_view(windows))  # several times quicker than NumPy's `ctypes.data`
-        except TypeError:  # the array is read-only or has gaps
-            return self.run(windows.copy())
-        answers = np.empty((count, self._classes), FLOAT32)
-        if self._predict(samples, _address(_view(answers)), count, self._constants, self._arena):
+        if length != self._window:
+            raise ValueError(f"expected windows of {self._window} samples")
+        windows, answers = np.ascontiguousarray(windows, FLOAT32), np.empty((count, self._classes), FLOAT32)
+        if self._predict(id(windows) + DATA_POINTER, id(answers) + DATA_POINTER, count, self._constants, self._arena):
             check_finite(windows)
         return answers
+
+
+class Threaded:
+    """Shares a batch between threads. The workers sleep between calls, so that they draw no power."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self._executables = [Executable(program) for _ in range(threads)]
+        self._pool = ThreadPoolExecutor(threads - 1, "powerrt")
+        self.description = f"native {program.processor} code on the CPU, {threads} threads"
+        self.max_batch = MAX_BATCH * threads
+        window = np.ones((1, program.window), FLOAT32)
+        seconds = min(timeit.repeat(lambda: self._executables[0].run(window), number=1))
+        self._min_share = math.ceil(MIN_SHARE_SECONDS / seconds)
+
+    def run(self, windows: Floats) -> Floats:
+        """Compute the probabilities [n, classes] of `windows` [n, window]."""
+        own, *others = self._executables[: max(len(windows) // self._min_share, 1)]
+        if not others:
+            return own.run(windows)
+        first, *rest = np.array_split(windows, 1 + len(others))
+        futures = [self._pool.submit(executable.run, share) for executable, share in zip(others, rest, strict=True)]
+        try:
+            return np.concatenate([own.run(first), *(future.result() for future in futures)])
+        except BaseException:
+            wait(futures)  # The next call must not find their arenas still in use.
+            raise
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:

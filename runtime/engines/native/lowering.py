@@ -1,6 +1,7 @@
-"""An ONNX graph, node by node, as the code for one window."""
+"""An ONNX graph, node by node, as the code for a fixed number of windows."""
 
 import inspect
+import math
 from collections import Counter
 
 import numpy as np
@@ -9,12 +10,22 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
 from runtime.engines.native.codegen.function import current
-from runtime.engines.native.codegen.tensor import Tensor, View, constant
+from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Tensor, View, constant
 from runtime.engines.native.errors import UnsupportedGraph, require, support
-from runtime.engines.native.operators import OPERATORS
+from runtime.engines.native.operators import OPERATORS, recurrent
 
 MIN_OPSET = 13  # Softmax and others meant something else before
 FOLDED = {"Cast", "Concat", "Constant", "DequantizeLinear", "Mul", "Pad", "Reshape", "Transpose"}
+RECURRENT_GROUP = 8
+
+
+def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
+    """List how many windows are worth taking together, largest first.
+
+    One window at a time stays in the nearest cache. But a recurrent layer reads all its weights at every step, and
+    windows that go together share that reading. Each window gets the same arithmetic either way.
+    """
+    return (RECURRENT_GROUP, 1) if any(_name(node) in recurrent.OPERATORS for node in model.graph.node) else (1,)
 
 
 def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
@@ -51,8 +62,7 @@ def _needed(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], Counter[str]]
 def _run(node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, int]) -> tuple[Tensor | None, ...]:
     name, attributes = _name(node), {each.name: _attribute(each) for each in node.attribute}
     if name in FOLDED and all(_is_constant(each) for each in inputs if each):
-        arrays = {key: each.value for key, each in zip(node.input, inputs, strict=True) if each}
-        return tuple(map(constant, ReferenceEvaluator(node, opsets=opsets).run(None, arrays)))
+        return _fold(node, {key: each.value for key, each in zip(node.input, inputs, strict=True) if each}, opsets)
     support(name in OPERATORS, f"the operator {name!r}")
     try:
         inspect.signature(OPERATORS[name]).bind(*inputs, **attributes)
@@ -60,6 +70,16 @@ def _run(node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, in
         raise UnsupportedGraph(f"this form of {name!r}") from None
     results = OPERATORS[name](*inputs, **attributes)
     return results if isinstance(results, tuple) else (results,)
+
+
+def _fold(node: onnx.NodeProto, inputs: dict[str, NDArray], opsets: dict[str, int]) -> tuple[Tensor]:
+    """Compute a node whose inputs are all constant, once its result is known to be of a sensible size."""
+    tensors = {name: onnx.numpy_helper.from_array(array) for name, array in inputs.items()}
+    types = {name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims) for name, each in tensors.items()}
+    schema = onnx.defs.get_schema(node.op_type, opsets[""])
+    (result,) = onnx.shape_inference.infer_node_outputs(schema, node, types, tensors).values()
+    support(math.prod(axis.dim_value for axis in result.tensor_type.shape.dim) <= MAX_ELEMENTS, "a tensor this large")
+    return (constant(*ReferenceEvaluator(node, opsets=opsets).run(None, inputs)),)
 
 
 def _name(node: onnx.NodeProto) -> str:

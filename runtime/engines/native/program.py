@@ -3,7 +3,10 @@
 import llvmlite.binding as llvm
 from msgspec import Struct
 
-ENTRY = "predict"  # int predict(float *windows, float *answers, int64_t count, char *constants, char *arena)
+# int predict(float **windows, float **answers, int64_t count, char *constants, char *arena)
+# It returns 1 if the sum of the squares of some window's samples is not finite.
+ENTRY = "predict"
+ALIGNMENT = 64  # of the constants and the arena: a cache line, and the widest vector
 
 
 class Machine(Struct, frozen=True):

@@ -17,6 +17,7 @@ I32, I64, FLOAT, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.Po
 
 @dataclass(frozen=True)
 class Function:
+    preamble: ir.IRBuilder  # LLVM wants variables declared in the first block
     builder: ir.IRBuilder
     processor: Processor
     memory: Memory
@@ -27,9 +28,12 @@ current = _current.get
 
 
 @contextmanager
-def writing(function: Function) -> Iterator[None]:
+def writing(function: ir.Function, processor: Processor, memory: Memory) -> Iterator[None]:
     """Make `function` the one that kernels write to."""
-    token = _current.set(function)
+    function.attributes.add("nounwind")
+    preamble, builder = (ir.IRBuilder(function.append_basic_block()) for _ in range(2))
+    preamble.position_before(preamble.branch(builder.block))
+    token = _current.set(Function(preamble, builder, processor, memory))
     try:
         yield
     finally:
@@ -69,9 +73,7 @@ class Variable:
     """A value that changes from one turn of a loop to the next. LLVM keeps it in a register."""
 
     def __init__(self, initial: ir.Value) -> None:
-        builder = current().builder
-        with builder.goto_entry_block():
-            self._slot = builder.alloca(initial.type)
+        self._slot = current().preamble.alloca(initial.type)
         self.set(initial)
 
     def get(self) -> ir.Value:
@@ -84,14 +86,15 @@ class Variable:
 
 
 @contextmanager
-def repeat_until(finished: Variable) -> Iterator[None]:
-    """Run the block, and then again for as long as it leaves `finished` false."""
-    builder = current().builder
+def repeat(count: ir.Value) -> Iterator[ir.Value]:
+    """Run the block `count` times, which must be at least once, and give it the number of each turn."""
+    builder, counter = current().builder, Variable(I64(0))
     body, after = builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
     builder.position_at_end(body)
-    yield
-    builder.cbranch(finished.get(), after, body)
+    yield counter.get()
+    counter.set(builder.add(counter.get(), I64(1)))
+    builder.cbranch(builder.icmp_unsigned("==", counter.get(), count), after, body)
     builder.position_at_end(after)
 
 
@@ -100,12 +103,8 @@ def loop(count: int) -> Iterator[Position]:
     if count <= 1:
         yield from range(count)
         return
-    builder, counter, finished = current().builder, Variable(I64(0)), Variable(ir.IntType(1)(0))
-    with repeat_until(finished):
-        index = Index(counter.get(), 0, count - 1)
-        yield index
-        counter.set((index + 1).value)
-        finished.set(builder.icmp_unsigned("==", counter.get(), I64(count)))
+    with repeat(I64(count)) as turn:
+        yield Index(turn, 0, count - 1)
 
 
 def loops(shape: Sequence[int]) -> Iterator[tuple[Position, ...]]:

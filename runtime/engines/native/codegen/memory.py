@@ -1,13 +1,14 @@
 """Where buffers lie: constants in one block, and everything else in one arena whose space is reused."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from llvmlite import ir
 from numpy.typing import NDArray
 
 from runtime.engines.native.errors import support
+from runtime.engines.native.program import ALIGNMENT
 
-ALIGNMENT = 64  # a cache line, and the widest vector
 MAX_ARENA_BYTES = 1 << 30
 
 
@@ -22,6 +23,11 @@ class Buffer:
         """Give the bytes that may be read. Our own buffers are padded, so that bytes can be read four at a time."""
         return self.array.nbytes if self.argument else (self.array.nbytes + 2) // ALIGNMENT * ALIGNMENT + ALIGNMENT
 
+    @cached_property
+    def content(self) -> bytes:
+        """Give a constant's bytes, with their padding."""
+        return self.array.tobytes().ljust(self.capacity, b"\0")
+
 
 @dataclass
 class _Lifetime:
@@ -31,29 +37,30 @@ class _Lifetime:
 
 
 class Memory:
-    def __init__(self, builder: ir.IRBuilder, constants: ir.Value, arena: ir.Value) -> None:
+    """The last two arguments of a function that uses it are the addresses of the constants and of the arena."""
+
+    def __init__(self) -> None:
         self.constants = bytearray()
         self.step = 0  # the node being compiled; space changes hands only between nodes, so never inside a loop
-        self._builder, self._constants, self._arena = builder, constants, arena
-        self._offsets: dict[Buffer, int] = {}
+        self._offsets: dict[bytes, int] = {}
         self._lifetimes: dict[Buffer, _Lifetime] = {}
 
-    def address(self, buffer: Buffer) -> ir.Value:
+    def address(self, builder: ir.IRBuilder, buffer: Buffer) -> ir.Value:
         """Return the address of `buffer`, and note that this step uses it."""
-        builder, byte, word = self._builder, ir.IntType(8), ir.IntType(64)
+        (*_, constants, arena), byte, word = builder.function.args, ir.IntType(8), ir.IntType(64)
         if buffer.argument:
             return buffer.argument
         if buffer.constant:
-            if buffer not in self._offsets:
-                self._offsets[buffer] = len(self.constants)
-                self.constants += buffer.array.tobytes().ljust(buffer.capacity, b"\0")
-            return builder.gep(self._constants, [word(self._offsets[buffer])], source_etype=byte)
+            if buffer.content not in self._offsets:
+                self._offsets[buffer.content] = len(self.constants)
+                self.constants += buffer.content
+            return builder.gep(constants, [word(self._offsets[buffer.content])], source_etype=byte)
         if buffer not in self._lifetimes:
             offset = ir.GlobalVariable(builder.module, word, f"offset{len(self._lifetimes)}")
             offset.global_constant, offset.linkage = True, "private"
             self._lifetimes[buffer] = _Lifetime(offset, self.step, self.step)
         self._lifetimes[buffer].last = self.step
-        return builder.gep(self._arena, [builder.load(self._lifetimes[buffer].offset)], source_etype=byte)
+        return builder.gep(arena, [builder.load(self._lifetimes[buffer].offset)], source_etype=byte)
 
     def plan_arena(self) -> int:
         """Put each buffer at the lowest offset that is free for its whole lifetime, and return the arena's size."""

@@ -149,7 +149,8 @@ class View(Tensor):
         """Return the address of `size` bytes at `place`. Every access comes through here, and is proven in bounds."""
         offset = Index.of(self.offset(place) + (self.array.ctypes.data - self.buffer.array.ctypes.data))
         require(offset.low >= 0 and offset.high + size <= self.buffer.capacity, "an index is out of bounds")
-        return current().builder.gep(current().memory.address(self.buffer), [offset.value], source_etype=BYTE)
+        builder = current().builder
+        return builder.gep(current().memory.address(builder, self.buffer), [offset.value], source_etype=BYTE)
 
     def read(self, place: Place, kind: ir.Type | None = None) -> ir.Value:
         """Read the element at `place`, or the four bytes there as one value of `kind`."""
@@ -186,6 +187,7 @@ class View(Tensor):
 
     def store(self, place: Place, count: int, x: Vector) -> None:
         """Write the first `count` lanes along the last axis, which must be dense. Bytes are rounded, not clipped."""
+        support(self._element is not I32, "results in int32")
         builder, lanes = current().builder, x.value
         if self._element is BYTE:
             lanes = builder.trunc(builder.bitcast((x + ROUNDER).value, vector_of(I32)), vector_of(BYTE))

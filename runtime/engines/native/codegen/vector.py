@@ -68,9 +68,9 @@ class Vector:
         """Return the mask of lanes in which `relation`, such as "<", holds. None holds for NaN."""
         return current().builder.fcmp_ordered(relation, self.value, Vector.of(other).value)
 
-    def shuffle(self, order: list[int]) -> Vector:
-        """Give each lane the value of the lane that `order` names for it."""
-        return Vector(current().builder.shuffle_vector(self.value, self.value, vector_of(I32)(order)))
+    def shuffle(self, order: list[int], following: Vector | None = None) -> Vector:
+        """Give each lane the value of the lane that `order` names. The numbers run on into `following`."""
+        return Vector(current().builder.shuffle_vector(self.value, (following or self).value, vector_of(I32)(order)))
 
     def _call(self, name: str) -> Vector:
         return Vector(intrinsic(current().builder, name, self.value.type, self.value))

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from runtime.engines.native.codegen.function import Variable, current, loop, loops, spans
@@ -37,6 +38,24 @@ def mean(x: Tensor, axes: Sequence[int] = (-1,)) -> Tensor:
     """Average `x` along `axes`, which stay in the shape with a length of 1."""
     total = reduce(x, SUM, axes)
     return apply(lambda value: value / (x.size // total.size), total)
+
+
+def sum_neighbours(x: Tensor, run: int) -> Tensor:
+    """Add up each `run` neighbours in order, turning [..., n * run] into [..., n]. `run` is a power of two."""
+    lanes, result = current().processor.lanes, allocate((*x.shape[:-1], x.shape[-1] // run))
+
+    def every_other(vectors: list[Vector], first: int) -> list[Vector]:
+        order = list(range(first, 2 * lanes, 2))
+        return [left.shuffle(order, right) for left, right in zip_longest(vectors[::2], vectors[1::2])]
+
+    for outer in loops(x.shape[:-1]):
+        for start, count in spans(result.shape[-1], lanes):
+            firsts = range(0, count * run, lanes)
+            phases = [[x.load((*outer, start * run + first), min(lanes, count * run - first)) for first in firsts]]
+            while len(phases) < run:
+                phases = [every_other(vectors, first) for first in (0, 1) for vectors in phases]
+            result.store((*outer, start), count, functools.reduce(operator.add, (vector for (vector,) in phases)))
+    return result
 
 
 def _along_rows(x: Tensor, reduction: Reduction) -> Tensor:

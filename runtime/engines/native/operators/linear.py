@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from runtime.engines.native.codegen.function import loop
+from runtime.engines.native.codegen.function import loops
 from runtime.engines.native.codegen.tensor import Tensor, allocate, apply, assign, constant
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.matmul import matmul
@@ -34,20 +34,21 @@ class Sliding:
         return Sliding(**changed)
 
     def padded(self, x: Tensor, fill: Tensor, channels_last: bool = False) -> Tensor:
-        """Turn one window's sequence into [steps, channels], with its padding."""
-        support(len(x.shape) == 3 and x.shape[0] == 1, "convolution or pooling other than along one sequence")
+        """Turn sequences into [batch, steps, channels], with their padding."""
+        support(len(x.shape) == 3, "convolution or pooling along several axes")
         before, after = self.pads
-        return pad(x[0] if channels_last else x[0].swap(), [(before, after), (0, 0)], fill)
+        return pad(x if channels_last else x.swap(), [(0, 0), (before, after), (0, 0)], fill)
 
     def patches(self, x: Tensor, taps: int) -> Tensor:
-        """View [steps, channels] as [outputs, taps, channels]."""
+        """View [batch, steps, channels] as [batch, outputs, taps, channels]."""
         (stride,) = self.strides
         require(stride > 0 and taps > 0, "a stride or kernel is not positive")
-        return x.rearrange(lambda array: sliding_window_view(array, taps, axis=0)[::stride]).swap()
+        return x.rearrange(lambda array: sliding_window_view(array, taps, axis=1)[:, ::stride]).swap()
 
     def rows(self, x: Tensor, filters: NDArray) -> Tensor:
-        """View contiguous [steps, channels] as the overlapping rows that multiply `filter_matrix(filters)`."""
-        return self.patches(x, filters.shape[2]).reshape(-1, filters.shape[2] * x.shape[1])
+        """View contiguous sequences as the overlapping rows that multiply `filter_matrix(filters)`."""
+        patches = self.patches(x, filters.shape[2])
+        return patches.reshape(*patches.shape[:2], -1)
 
 
 def filter_matrix(filters: NDArray) -> NDArray:
@@ -77,32 +78,32 @@ def _gemm(
 def _conv(x: Tensor, filters: Tensor, bias: Tensor | None = None, **attributes: object) -> Tensor:
     sliding = Sliding.of(attributes)
     rows = sliding.rows(sliding.padded(x, constant(0, np.float32)).contiguous(), filters.value)
-    return with_bias(matmul(rows, constant(filter_matrix(filters.value))), bias).swap()[None]
+    return with_bias(matmul(rows, constant(filter_matrix(filters.value))), bias).swap()
 
 
 def _pooling(channels_last: bool) -> Callable[..., Tensor]:
     def max_pool(x: Tensor, **attributes: object) -> Tensor:
         sliding, lowest = Sliding.of(attributes), -np.inf if x.dtype == np.float32 else np.iinfo(x.dtype).min
         steps = sliding.padded(x, constant(lowest, x.dtype), channels_last)
-        pooled = reduce(sliding.patches(steps, *sliding.kernel_shape), MAX, [1])[None, :, 0]
+        pooled = reduce(sliding.patches(steps, *sliding.kernel_shape), MAX, [2])[:, :, 0]
         return apply(lambda value: value, pooled if channels_last else pooled.swap(), dtype=x.dtype)
 
     return max_pool
 
 
 def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *, num_heads: int, scale: float = 0.0) -> Tensor:
-    support(all(len(each.shape) == 3 and each.shape[0] == 1 for each in (query, key, value)), "this form of attention")
+    support(all(len(each.shape) == 3 for each in (query, key, value)), "this form of attention")
 
     def by_head(x: Tensor) -> Tensor:
-        return x.reshape(x.shape[1], num_heads, -1).swap(0, 1)
+        return x.reshape(*x.shape[:2], num_heads, -1).swap(1, 2)
 
     result, factor = allocate((*query.shape[:2], value.shape[2])), scale or (query.shape[2] / num_heads) ** -0.5
     queries, keys, values = (by_head(each.stored()) for each in (query, key, value))
-    for head in loop(num_heads):
+    for head in loops(queries.shape[:2]):
         # Scores are [keys, queries], so that each lane takes the softmax of one query.
-        scores = matmul(keys.at(head), apply(lambda each: each * factor, queries.at(head).swap()))
+        scores = matmul(keys.at(*head), apply(lambda each: each * factor, queries.at(*head).swap()))
         powers, shares = softmax_terms(scores, 0)
-        assign(by_head(result).at(head), apply(operator.mul, matmul(powers.swap(), values.at(head)), shares.swap()))
+        assign(by_head(result).at(*head), apply(operator.mul, matmul(powers.swap(), values.at(*head)), shares.swap()))
     return result
 
 

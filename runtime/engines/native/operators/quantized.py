@@ -14,9 +14,9 @@ from runtime.engines.native.operators.linear import Sliding, filter_matrix, with
 
 
 def dynamic_matmul(x: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
-    """Quantize `x` [m, k] over its own range, and multiply it by quantized `weights` [k, n]."""
+    """Quantize each matrix of `x` [..., m, k] over its own range, and multiply it by quantized `weights` [k, n]."""
     x = x.stored()
-    low, high = reduce(x, MIN, [0, 1]), reduce(x, MAX, [0, 1])
+    low, high = reduce(x, MIN, [-2, -1]), reduce(x, MAX, [-2, -1])
 
     def step(low: Vector, high: Vector) -> Vector:
         span = maximum(high, 0) - minimum(low, 0)
@@ -55,8 +55,7 @@ def _dequantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, 
 
 def _matmul_integer(x: Tensor, weights: Tensor, zero: Tensor | None = None, zeros: Tensor | None = None) -> Tensor:
     _require_symmetric(zeros)
-    zero = zero or constant(0, np.uint8)
-    return integer_matmul(lambda x: x.reshape(-1, x.shape[-1]), x, zero, weights.value).reshape(*x.shape[:-1], -1)
+    return integer_matmul(x, zero or constant(0, np.uint8), weights.value)
 
 
 def _matmul_integer_to_float(
@@ -89,10 +88,10 @@ def _q_linear_conv(
     _require_symmetric(zeros)
     sliding, kernel = Sliding.of(attributes), filters.value
     steps = sliding.padded(x, zero, bool(channels_last))
-    sums = with_bias(integer_matmul(lambda x: sliding.rows(x, kernel), steps, zero, filter_matrix(kernel)), bias)
+    sums = with_bias(integer_matmul(steps, zero, filter_matrix(kernel), lambda x: sliding.rows(x, kernel)), bias)
     step = constant(output_scale.value / (scale.value * scales.value))
     y = _quantize(sums, step, output_zero, output_zero.dtype)
-    return y[None] if channels_last else y.swap()[None]
+    return y if channels_last else y.swap()
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {

@@ -17,18 +17,19 @@ Outputs = tuple[None, Tensor]
 
 
 def _recur(x: Tensor, from_input: Layer, from_state: Layer, bias: Tensor, hidden: int) -> Outputs:
-    """`x` is [steps, 1, features]. Both layers give the input, output, forget and cell gates, side by side."""
-    support(x.shape[1] == 1, "an LSTM over several sequences per window")
+    """`x` is [steps, batch, features]. Both layers give the input, output, forget and cell gates, side by side."""
+    steps, batch, _ = x.shape
     # The input's share of every step is one large product, which is far quicker than one per step.
-    inputs = with_bias(from_input(x[:, 0]), constant(bias.value.reshape(2, 4 * hidden).sum(axis=0)))
-    state, cell = allocate((1, hidden)), allocate((1, hidden))
+    inputs = with_bias(from_input(x.swap(0, 1)), constant(bias.value.reshape(2, 4 * hidden).sum(axis=0))).swap(0, 1)
+    state, cell = allocate((batch, hidden)), allocate((batch, hidden))
     for each in (state, cell):
         assign(each, constant(0, np.float32))
-    for step in loop(x.shape[0]):
-        gates = with_bias(from_state(state), inputs.at(step)).reshape(4, hidden)
-        opened, candidate = apply(sigmoid, gates[:3]).stored(), apply(tanh, gates[3]).stored()
-        assign(cell, apply(lambda old, keep, admit, new: old * keep + admit * new, cell, opened[2], opened[0], candidate))
-        assign(state, apply(lambda value, show: tanh(value) * show, cell, opened[1]))
+    for step in loop(steps):
+        gates = with_bias(from_state(state[:, None])[:, 0], inputs.at(step)).reshape(batch, 4, hidden)
+        opened, candidate = apply(sigmoid, gates[:, :3]).stored(), apply(tanh, gates[:, 3]).stored()
+        admit, show, keep = (opened[:, gate] for gate in range(3))
+        assign(cell, apply(lambda old, keep, new, admit: old * keep + new * admit, cell, keep, candidate, admit))
+        assign(state, apply(lambda value, show: tanh(value) * show, cell, show))
     return None, state[None]
 
 
