@@ -11,7 +11,7 @@ from export.search import search
 from export.targets import TARGETS
 from export.to_onnx.build import build
 from firmware_bridge import UserError
-from runtime import load
+from runtime import Model, load
 from runtime.atomic import write_atomic
 from runtime.model_file import ModelFile
 from train.data import Split
@@ -33,7 +33,7 @@ def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> P
     if fault := verify.overrun(before, after, options.max_loss, allow_chance=True):
         advice = "export in float, or raise --max-loss"
         raise UserError(f"nothing was written: {fault}, past the budget of {options.max_loss:g}; {advice}")
-    _check_loads(exported.content)
+    on_cpu = _check_loads(exported.content)
 
     target, notes = TARGETS[options.target], []
     with locked("models"):  # Another export could otherwise choose the same name.
@@ -46,18 +46,18 @@ def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> P
             write_atomic(path, content)
     if target.after_writing:
         notes.append((options.target, target.after_writing(file)))
-    print_report(
-        fitted, exported, split, (before, after), [*notes, ("wrote", ", ".join(map(str, [file.path, *beside])))]
-    )
+    notes.append(("wrote", ", ".join(map(str, [file.path, *beside]))))
+    print_report(fitted, exported, on_cpu, split, (before, after), notes)
     return file.path
 
 
-def _check_loads(content: bytes) -> None:
-    """Open the file as the runtime will, on the engine that takes every target's files."""
+def _check_loads(content: bytes) -> Model:
+    """Open the file as the light runtime will, and then on the CPU's default engine, which also fills its cache."""
     with TemporaryDirectory() as scratch:
         (path := Path(scratch, "model.onnx")).write_bytes(content)
         try:
             load(path, engine="onnxruntime")
+            return load(path, "cpu")
         except UserError as error:
             cause = str(error).replace(str(path), "the new file").partition("; ")[0]
             raise UserError(f"nothing was written: {cause}; look for absurd values in the data") from None

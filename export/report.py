@@ -11,7 +11,7 @@ from export.to_onnx.build import ExportedModel
 from export.to_onnx.layers.ort import OrtIntegerLayers
 from export.verify import WINDOWS, Performance, compare
 from firmware_bridge.text import printable
-from runtime import Card
+from runtime import Card, Model
 from runtime.engines.onnxruntime_cpu import open_session, session_options
 from runtime.profiling.hardware import processor
 from runtime.profiling.timing import measure
@@ -28,6 +28,7 @@ Lines = list[tuple[str, str]]  # Each is a heading and its text.
 def print_report(
     fitted: FittedModel,
     exported: ExportedModel,
+    on_cpu: Model,
     split: Split,
     validation: tuple[Performance, Performance],
     notes: Lines,
@@ -45,8 +46,9 @@ def print_report(
     if TARGETS[card.target].layers[card.precision] is OrtIntegerLayers:
         kernels = ", ".join(f"{count} {name}" for name, count in integer_kernels(exported.content).items())
         lines.append(("kernels", f"integer: {kernels}" if kernels else "all float; no weight matrix to quantize"))
-    latency = measure(exported.model.predict, split.validation.subsample(64).samples())
+    latency = measure(on_cpu.predict, split.validation.subsample(64).samples())
     lines.append(("size", f"{len(exported.content) / 1e3:,.1f} kB"))
+    lines.append(("engine", on_cpu.engine.description))
     lines.append(("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs, on one thread of {processor()}"))
     lines += _alarm_lines(card, before, after)
     caveats = shortcomings(after.answers)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from firmware_bridge import Floats, UserError
 from firmware_bridge.text import valid_unicode
 from runtime.card import Card
-from runtime.engines import ENGINES, Engine, default_engine, start_engine
+from runtime.engines import ENGINES, Engine, default_engine, start_default_engine, start_engine
 from runtime.model_file import read_model_file
 
 Predict = Callable[[Floats], Floats]
@@ -51,10 +51,12 @@ def load(path: str | Path, target: str | None = None, threads: int = 1, engine: 
 
     It runs on `engine`, or else on the default engine of `target`, or else on that of the file's own target.
     """
+    if threads < 1:
+        raise UserError(f"threads must be at least 1, not {threads}")
     file = read_model_file(Path(path))
-    model = Model(
-        file.card, start_engine(engine or default_engine(target or file.card.target), file, threads), str(path)
-    )
+    target = target or file.card.target
+    started = start_engine(engine, file, threads) if engine else start_default_engine(target, file, threads)
+    model = Model(file.card, started, str(path))
     _replay_known_answers(model)
     return model
 

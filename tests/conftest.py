@@ -8,6 +8,12 @@ from tests.support import SHARED
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # two test processes share the cores
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Compiled models stay out of the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """An empty current folder."""

@@ -12,7 +12,6 @@ from firmware_bridge import Settings
 from firmware_bridge.cli import Json, option_group, refuse_options
 from firmware_bridge.ports import open_ports, public_name
 from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, EngineName, port_settings
-from runtime.engines import default_engine
 from runtime.model import DEMO, MODELS
 
 
@@ -33,10 +32,10 @@ def bench_command(
 
     if not meter:
         refuse_options(context, FILE_OPTIONS + PORT_OPTIONS, "without --meter")
-    files, engine = files or sorted(MODELS.glob("*.onnx")) or [DEMO], engine or (target and default_engine(target))
+    files = files or sorted(MODELS.glob("*.onnx")) or [DEMO]
     with ExitStack() as stack:
         sensor = port_sensor(public_name(meter), stack.enter_context(open_ports([meter], settings))) if meter else None
-        profiles = [profile for file in files for profile in profile_file(file, engine, seconds, sensor)]
+        profiles = [profile for file in files for profile in profile_file(file, target, engine, seconds, sensor)]
     if json:
         sys.stdout.write(msgspec.json.Encoder().encode_lines(profiles).decode())
     else:

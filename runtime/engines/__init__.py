@@ -22,14 +22,20 @@ class EngineSpec(NamedTuple):
     target: str
     also_runs: tuple[str, ...] = ()
     on_gpu: bool = False
+    fallback: str | None = None  # It takes over if this engine is the default, and is `Unsuitable`.
 
 
 # A file's default engine is the first that is made for its target, or else the first that takes it.
 ENGINES = {
+    "native": EngineSpec(".native", "cpu", also_runs=("c",), fallback="onnxruntime"),
     "onnxruntime": EngineSpec(".onnxruntime_cpu", "cpu", also_runs=("c", "cuda", "tensorrt")),
     "cuda": EngineSpec(".cuda", "cuda", also_runs=("tensorrt",), on_gpu=True),
     "tensorrt": EngineSpec(".tensorrt", "tensorrt", also_runs=("cuda",), on_gpu=True),
 }
+
+
+class Unsuitable(UserError):
+    """An engine cannot run on this machine, or cannot run a file that may be sound."""
 
 
 class Engine(Protocol):
@@ -77,5 +83,18 @@ def start_engine(name: str, file: ModelFile, threads: int) -> Engine:
     module = check_engine(name)
     if name not in engines_for(file.card.target):
         target = ENGINES[name].target
-        raise UserError(f"{file.path} was made for {file.card.target}; export it again with --target {target}")
+        raise Unsuitable(f"{file.path} was made for {file.card.target}; export it again with --target {target}")
     return module.start(file, threads)
+
+
+def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:
+    """Start the default engine of `target`, or else its fallback, whose description then gives the reason."""
+    name = default_engine(target)
+    try:
+        return start_engine(name, file, threads)
+    except Unsuitable as reason:
+        if not (fallback := ENGINES[name].fallback):
+            raise
+        engine = start_engine(fallback, file, threads)
+        engine.description += f" ({reason})"
+        return engine

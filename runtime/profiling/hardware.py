@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 INTEGER_FLAGS = {"avx512_vnni": "VNNI", "avx_vnni": "VNNI", "amx_int8": "AMX", "asimddp": "DotProd", "avx2": "AVX2"}
 
@@ -26,4 +25,6 @@ def processor() -> str:
 
 def describe_machine() -> str:
     """Name the CPU and the versions of Python, NumPy and ONNX Runtime."""
+    import onnxruntime as ort  # A process on the native engine does not otherwise pay for it.
+
     return f"{processor()}; Python {platform.python_version()}, NumPy {np.__version__}, ONNX Runtime {ort.__version__}"

@@ -16,7 +16,7 @@ from firmware_bridge import Floats, UserError
 from firmware_bridge.text import printable
 from runtime.card import Card
 from runtime.console import print_table
-from runtime.engines import ENGINES, engines_for
+from runtime.engines import ENGINES, check_engine, default_engine, engines_for
 from runtime.model import Model, load
 from runtime.model_file import read_model_file
 from runtime.profiling.energy import Energy, Sensor, find_sensor, measure_energy
@@ -56,21 +56,27 @@ class Profile(msgspec.Struct):
     energy: Energy | str = "not measured"
 
 
-def profile_file(file: Path, engine: str | None, seconds: float, meter: Sensor | None) -> Iterator[Profile]:
-    """Yield the profile of `file` on `engine`, or else on each engine that can run it here."""
-    for name in [engine] if engine else engines_for(read_model_file(file).card.target):
-        print(printable(f"Measuring {file} on {name}"), file=sys.stderr)
+def profile_file(
+    file: Path, target: str | None, engine: str | None, seconds: float, meter: Sensor | None
+) -> Iterator[Profile]:
+    """Yield the profile of `file` on `engine`, or on `target`, or else on each target that can run it here."""
+    chosen = engine or (target and default_engine(target))
+    if engine:
+        check_engine(engine)
+    names = [chosen] if chosen else engines_for(read_model_file(file).card.target)
+    for each, on_gpu in {ENGINES[name].target: ENGINES[name].on_gpu for name in names}.items():
+        print(printable(f"Measuring {file} on {engine or each}"), file=sys.stderr)
         try:
-            # A fresh process makes the load time and the memory this file's alone.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                profile = pool.submit(_measure, file, name, seconds).result()
+            model = load(file, each, engine=engine)  # This also fills the engine's cache, so the timed load is warm.
         except UserError as error:
-            if engine or not ENGINES[name].on_gpu:
+            if chosen or not on_gpu:
                 raise
-            print(printable(f"Not on {name}: {error}"), file=sys.stderr)
+            print(printable(f"Not on {each}: {error}"), file=sys.stderr)
             continue
-        if sensor := meter or find_sensor(ENGINES[name].on_gpu):
-            model = load(file, engine=name)
+        # A fresh process makes the load time and the memory this file's alone.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            profile = pool.submit(_measure, file, each, engine, 1 if on_gpu else cores(), seconds).result()
+        if sensor := meter or find_sensor(on_gpu):
             energy = measure_energy(sensor, model.predict, synthetic_windows(model.card)[:1], ENERGY_SECONDS)
             profile.energy = energy or f"not measured: {sensor.name} shows no rise"
         yield profile
@@ -82,15 +88,15 @@ def synthetic_windows(card: Card) -> Floats:
     return np.array([msgspec.structs.replace(known, seed=seed).window(card.window) for seed, known in seeded])
 
 
-def _measure(file: Path, engine: str, seconds: float) -> Profile:
+def _measure(file: Path, target: str, engine: str | None, max_threads: int, seconds: float) -> Profile:
     began = time.perf_counter()
-    model = load(file, engine=engine)
+    model = load(file, target, engine=engine)
     load_ms = 1e3 * (time.perf_counter() - began)
     card, windows = model.card, synthetic_windows(model.card)
     latency, memory_mb = measure(model.predict, windows, 1, 2 * seconds), _peak_memory_mb()
     cpu_percent, throughput = _cpu_percent(model, windows), []
-    for threads in sorted({1, 1 if ENGINES[engine].on_gpu else cores()}):
-        predict = load(file, threads=threads, engine=engine).predict
+    for threads in sorted({1, max_threads}):
+        predict = load(file, target, threads, engine).predict
         for batch in BATCHES:
             throughput.append(Throughput(batch, threads, measure(predict, windows, batch, seconds / 2).windows_per_s))
     return Profile(
@@ -98,7 +104,7 @@ def _measure(file: Path, engine: str, seconds: float) -> Profile:
         model=card.model,
         precision=card.precision,
         simulated=card.trained_on.simulated,
-        target=ENGINES[engine].target,
+        target=target,
         engine=model.engine.description,
         machine=describe_machine(),
         file_bytes=file.stat().st_size,

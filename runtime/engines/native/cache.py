@@ -41,7 +41,7 @@ def read_program(key: str) -> Program | None:
 
 
 def write_program(key: str, program: Program) -> None:
-    """Store `program` whole or not at all, and drop the oldest entries. A cache that cannot be written is left alone."""
+    """Store `program` whole or not at all, and drop the oldest entries. An unwritable cache is left alone."""
     payload, draft = msgspec.msgpack.encode(program), f"draft-{secrets.token_hex(8)}"
     with suppress(OSError), _private_folder() as folder:
         with open(draft, "xb", opener=partial(_open, folder)) as file:

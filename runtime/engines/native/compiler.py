@@ -1,22 +1,36 @@
 """From the bytes of a model file to machine code. Only this step needs the `onnx` package."""
 
 import math
+import sys
 
 import llvmlite.binding as llvm
 import numpy as np
 import onnx
 from llvmlite import ir
 
+from firmware_bridge import UserError
+from runtime.engines import Unsuitable
 from runtime.engines.native.codegen.function import FLOAT, I32, I64, POINTER, Variable, current, repeat, writing
 from runtime.engines.native.codegen.memory import Buffer, Memory
 from runtime.engines.native.codegen.processors import best_processor
-from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Shape, View, apply, assign
+from runtime.engines.native.codegen.tensor import Shape, View, apply, assign
 from runtime.engines.native.codegen.vector import where
 from runtime.engines.native.errors import UnsupportedGraph, require
 from runtime.engines.native.kernels.reduce import MAX, SUM, reduce
 from runtime.engines.native.lowering import group_sizes, lower
 from runtime.engines.native.program import ENTRY, Machine, Program
+from runtime.model_file import ModelFile
 
+
+def compile_file(file: ModelFile, machine: Machine) -> Program:
+    """Compile a model file, and say so. It raises `Unsuitable` or `UserError` as `compile_graph` refuses the graph."""
+    print(f"Compiling {file.path.name!r} for this processor", file=sys.stderr, flush=True)
+    try:
+        return compile_graph(file.content, file.card.window, len(file.card.classes), machine)
+    except UnsupportedGraph as feature:
+        raise Unsuitable(f"the native engine does not support {feature}") from None
+    except ValueError as fault:
+        raise UserError(f"the graph of {file.path} is damaged ({str(fault)[:200]!r}); export it again") from None
 
 
 def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -> Program:
@@ -25,7 +39,6 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -
     Raises `UnsupportedGraph` if the engine lacks something that the graph needs, and `ValueError` if it is damaged.
     """
     module, processor, memory = ir.Module(), best_processor(machine.features), Memory()
-    require(0 < min(window, classes) <= max(window, classes) <= MAX_ELEMENTS, "its card gives an impossible size")
     groups: dict[int, ir.Function] = {}
     try:
         model = onnx.load_from_string(content)
@@ -57,7 +70,7 @@ def _write_group(model: onnx.ModelProto, input_shape: Shape, output_shape: Shape
     bad_windows = reduce(apply(lambda x: where(x.compare("<", math.inf), 0, 1), energies), MAX, [0])
     is_bad = builder.fptoui(bad_windows.stored().read([0, 0]), I32)
     output = lower(model, samples)
-    require(output.shape == output_shape, "the graph does not give one probability per class")
+    require(output.shape == output_shape, "it does not map windows to one probability per class")
     assign(answers, output)
     builder.ret(is_bad)
 

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.recording import Floats
+from firmware_bridge import Floats
 from runtime.engines import check_finite
 from runtime.engines.native.program import ALIGNMENT, ENTRY, Program
 

@@ -14,6 +14,7 @@ from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Tensor, View, co
 from runtime.engines.native.errors import UnsupportedGraph, require, support
 from runtime.engines.native.operators import OPERATORS, recurrent
 
+INPUT, OUTPUT = "samples", "probabilities"
 MIN_OPSET = 13  # Softmax and others meant something else before
 FOLDED = {"Cast", "Concat", "Constant", "DequantizeLinear", "Mul", "Pad", "Reshape", "Transpose"}
 RECURRENT_GROUP = 8
@@ -29,11 +30,13 @@ def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
 
 
 def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
-    """Write the code that computes the graph's first output from its only input, and return that output."""
+    """Write the code that computes the graph's probabilities from `samples`, and return them."""
     graph, opsets = model.graph, {each.domain: each.version for each in model.opset_import}
     support(opsets.get("", MIN_OPSET) >= MIN_OPSET, f"operator sets before {MIN_OPSET}")
     values: dict[str, Tensor] = {each.name: constant(_array(each)) for each in graph.initializer}
-    values[graph.input[0].name] = samples
+    (lengths,) = (each.type.tensor_type.shape.dim for each in graph.input if each.name == INPUT)
+    require(lengths[-1].dim_value in (0, samples.shape[-1]), "its input does not have the shape that its card gives")
+    values[INPUT] = samples
     nodes, readers = _needed(graph)
     for node in nodes:
         current().memory.step += 1
@@ -46,12 +49,12 @@ def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
             # An expression is fused into its reader. With several readers, it is cheaper to compute it once.
             values[name] = result.stored() if readers[name] > 1 else result
     current().memory.step += 1
-    return values[graph.output[0].name]
+    return values[OUTPUT]
 
 
 def _needed(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], Counter[str]]:
-    """The nodes that the first output depends on, and how many of them read each value."""
-    nodes, readers = [], Counter([graph.output[0].name])
+    """The nodes that the probabilities depend on, and how many of them read each value."""
+    nodes, readers = [], Counter([OUTPUT])
     for node in reversed(graph.node):
         if any(name in readers for name in node.output):
             nodes.append(node)

@@ -82,7 +82,8 @@ class Tensor(ABC):
 
     def at(self, *place: Position) -> Tensor:
         """Index the leading axes, at positions that may be known only at run time."""
-        return self.map_views(lambda view: View(view.buffer, view.array[(*[0] * len(place), ...)], view.offset(place)))
+        first: Any = (*[0] * len(place), ...)
+        return self.map_views(lambda view: View(view.buffer, view.array[first], view.offset(place)))
 
     def broadcast(self, shape: Shape) -> Tensor:
         """Repeat the values to fill `shape`. An expression is stored first, so as not to be computed repeatedly."""

@@ -97,8 +97,8 @@ def _multiply(a: Tensor, b: View, result: Tensor, multiply_add: MultiplyAdd) -> 
             panels = _packed(panels.value) if b.buffer.constant else panels
             panels = panels.broadcast((*batch, *panels.shape[-3:]))
             for *place, number in loops(panels.shape[:-2]):
-                views = a.at(*place), panels.at(*place, number), sums.at(*place, number)
-                _panel(*(view.stored() for view in views), height, multiply_add)
+                left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
+                _panel(left.stored(), right.stored(), total.stored(), height, multiply_add)
 
 
 def _panels(x: Tensor, width: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The LSTM, in float32 and in integers. It runs forwards from a state of zeros, and gives only its last hidden state."""
+"""The LSTM, in float32 and in integers. It runs forwards from zeros, and gives only its last hidden state."""
 
 from collections.abc import Callable
 

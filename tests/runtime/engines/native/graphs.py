@@ -41,7 +41,8 @@ class Graph:
         return self.constants[-1].name
 
     def finish(self, *values):
-        output = self("Concat", *(self("Flatten", value) for value in values), axis=1)
+        self("Concat", *(self("Flatten", value) for value in values), axis=1)
+        output = self.nodes[-1].output[0] = "probabilities"
         samples = helper.make_tensor_value_info("samples", TensorProto.FLOAT, ["batch", self.window])
         result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
         graph = helper.make_graph(self.nodes, "test", [samples], [result], self.constants)

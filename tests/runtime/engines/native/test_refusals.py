@@ -1,6 +1,5 @@
 """A damaged graph is an error before anything runs, and a graph that needs what the engine lacks says what."""
 
-import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
