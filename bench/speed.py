@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from bench.peers import cpu_peers, gpu_peers
 from export.to_onnx.build import build
+from firmware_bridge import Floats
 from runtime import Model, Predict, load
 from runtime.atomic import write_atomic
 from runtime.console import print_table
@@ -38,10 +40,11 @@ class Plan(NamedTuple):
     batches: tuple[int, ...]
     precisions: tuple[str, ...]
     headline: str
+    peer_chunk: int | None = None  # Peers also try a batch in pieces of this size, which stay in the cache.
 
 
 PLANS = {
-    "cpu": Plan(cpu_peers, (1, 64), ("float32", "int8"), "int8"),
+    "cpu": Plan(cpu_peers, (1, 64), ("float32", "int8"), "int8", peer_chunk=16),
     "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16"), "float32"),
     "tensorrt": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16", "int8"), "float32"),
 }
@@ -77,9 +80,9 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
             runners |= plan.peers(fitted, split.train)
         test = (split.test or split.validation).overlapping(ACCURACY_WINDOWS)
         windows, entries = test.subsample(256).samples(), {}
-        times = {batch: time_interleaved(runners, windows, batch, seconds) for batch in plan.batches}
+        times = {batch: _median_times(runners, windows, batch, seconds, plan.peer_chunk) for batch in plan.batches}
         for runner, predict in runners.items():
-            medians = {batch: latencies[runner].p50_us / batch for batch, latencies in times.items()}
+            medians = {batch: by_runner[runner] for batch, by_runner in times.items()}
             engine = ours[runner].engine.description if runner in ours else None
             accuracy = evaluate(Scorer(predict, fitted.card), test).accuracy
             entries[runner] = Entry(name, runner, accuracy, medians, engine)
@@ -94,13 +97,28 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
     return list(entries.values())
 
 
+def _median_times(
+    runners: dict[str, Predict], windows: Floats, batch: int, seconds: float, chunk: int | None
+) -> dict[str, float]:
+    """Return the median µs per window. A peer is given the better of its times for a whole batch and in chunks."""
+
+    def in_chunks(predict: Predict) -> Predict:
+        return lambda rows: np.concatenate([predict(rows[start:][:chunk]) for start in range(0, batch, chunk or batch)])
+
+    ways = {(name, "whole"): predict for name, predict in runners.items()}
+    if chunk and batch > chunk:
+        ways |= {(name, "chunks"): in_chunks(each) for name, each in runners.items() if not name.startswith(OURS)}
+    latencies = time_interleaved(ways, windows, batch, seconds)
+    return {name: min(each.p50_us for (own, _), each in latencies.items() if own == name) / batch for name in runners}
+
+
 def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     """Print the times and the speed-ups, and write them into `folder` as JSON and as a chart."""
     plan, batches = PLANS[target], PLANS[target].batches
     rows = [[e.model, e.runner, *(f"{x:.1f}" for x in (100 * e.accuracy, *e.us_per_window.values()))] for e in entries]
     header = ["Model", "Runner", "Accuracy %", *(f"Batch {batch}" for batch in batches)]
     print_table(f"{data} on {target}: median µs per window, from raw samples to probabilities", header, rows)
-    speed_ups = {precision: _against_the_best(entries, f"{OURS} {precision}", batches) for precision in plan.precisions}
+    speed_ups = {precision: _against_the_best(entries, precision, batches) for precision in plan.precisions}
     measured = [e for e in entries if e.energy or e.overtakes_cpu_at]
     rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in measured]
     print_table(f"{OURS} {plan.headline}", ["Model", "Energy per window at batch 64", "Beats a core from batch"], rows)
@@ -112,12 +130,17 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     print(f"Wrote speed-{target}.json and speed-{target}.png in {folder}")
 
 
-def _against_the_best(entries: list[Entry], runner: str, batches: tuple[int, ...]) -> dict[str, dict[int, float]]:
-    """Print and return how many times faster than its fastest peer each of our files is."""
+def _against_the_best(entries: list[Entry], precision: str, batches: tuple[int, ...]) -> dict[str, dict[int, float]]:
+    """Print and return how many times faster than its fastest peer each of our files is.
+
+    A float32 file meets only the peers that compute in float32. Any other meets them all.
+    """
+    runner, barred = f"{OURS} {precision}", (OURS, "INT8", "bf16") if precision == "float32" else (OURS,)
+    rivals = [entry for entry in entries if not any(word in entry.runner for word in barred)]
     ratios: dict[str, dict[int, float]] = {}
     rows = []
     for ours in (entry for entry in entries if entry.runner == runner):
-        if peers := [entry for entry in entries if entry.model == ours.model and not entry.runner.startswith(OURS)]:
+        if peers := [entry for entry in rivals if entry.model == ours.model]:
             best = {n: min((peer.us_per_window[n], peer.runner) for peer in peers) for n in batches}
             ratios[ours.model] = {n: best[n][0] / ours.us_per_window[n] for n in batches}
             rows.append([ours.model, *(f"{ratios[ours.model][n]:.2f}x {best[n][1]}" for n in batches)])

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from bench.peers import scipy_features
+from bench.peers.features import numpy_features
 from bench.speed import compare_speed, publish
 from tests.support import learnt_run, small_run
 
 
-def test_the_scipy_peer_computes_our_features():
+def test_the_numpy_peer_computes_our_features():
     fitted, split = small_run("rf")
-    assert scipy_features(5000)(split.test.samples()) == pytest.approx(split.test.map(fitted.embed), rel=2e-3, abs=1e-3)
+    assert numpy_features(5000)(split.test.samples()) == pytest.approx(split.test.map(fitted.embed), rel=2e-3, abs=1e-3)
 
 
 def test_every_peer_races_with_the_same_weights(tmp_path):

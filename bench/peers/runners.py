@@ -1,0 +1,85 @@
+"""Runs a stock graph on ONNX Runtime or OpenVINO, with the settings that our own engines have.
+
+Those are one thread, shapes that are fixed beforehand, and buffers that are bound once for a single window.
+"""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+
+import onnx
+import onnxruntime as ort
+
+from firmware_bridge import Floats
+from runtime import Predict
+from runtime.engines.onnxruntime_cpu import CPU, open_session, session_options
+
+
+def on_onnx_runtime(model: onnx.ModelProto, provider: str = CPU, output: int = -1) -> Predict:
+    """Return one output of `model` as a function."""
+    content, name, wanted = model.SerializeToString(), model.graph.input[0].name, model.graph.output[output].name
+
+    def prepare(example: Floats) -> Predict:
+        options = session_options()
+        options.add_free_dimension_override_by_name("batch", len(example))
+        session = open_session(content, options, provider)
+        assert session.get_providers()[0] == provider
+        # Copying a batch costs more than binding saves, and a GPU would read a bound host buffer only once.
+        if len(example) > 1 or provider != CPU:
+            return lambda rows: session.run([wanted], {name: rows})[0]
+        row, (answer,), binding = example.copy(), session.run([wanted], {name: example}), session.io_binding()
+        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(row))
+        binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(answer))
+        return _bound(row, lambda: session.run_with_iobinding(binding), answer)
+
+    return _per_batch_size(prepare)
+
+
+def openvino_precisions() -> tuple[str, ...]:
+    """List the float types that OpenVINO can compute in on this processor."""
+    has_bf16 = "BF16" in _openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return ("f32", "bf16") if has_bf16 else ("f32",)
+
+
+def on_openvino(model: onnx.ModelProto, precision: str) -> Predict:
+    """Return `model` as a function that computes its float layers in `precision`."""
+    core = _openvino().Core()
+    settings = {"INFERENCE_NUM_THREADS": 1, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
+
+    def prepare(example: Floats) -> Predict:
+        network = core.read_model(model.SerializeToString())
+        network.reshape(list(example.shape))
+        request = core.compile_model(network, "CPU", settings).create_infer_request()
+        if len(example) > 1:
+            return lambda rows: request.infer(rows, share_inputs=True)[0]
+        row, answer = request.get_input_tensor().data, request.get_output_tensor().data
+        return _bound(row, lambda: request.infer(share_outputs=True), answer)
+
+    return _per_batch_size(prepare)
+
+
+def _bound(row: Floats, infer: Callable[[], object], answer: Floats) -> Predict:
+    def run(rows: Floats) -> Floats:
+        row[...] = rows
+        infer()
+        return answer.copy()
+
+    return run
+
+
+def _per_batch_size(prepare: Callable[[Floats], Predict]) -> Predict:
+    prepared: dict[int, Predict] = {}
+
+    def run(rows: Floats) -> Floats:
+        if len(rows) not in prepared:
+            prepared[len(rows)] = prepare(rows)
+        return prepared[len(rows)](rows)
+
+    return run
+
+
+def _openvino() -> ModuleType:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses a silent stand-in.
+    import openvino
+
+    return openvino
