@@ -4,6 +4,7 @@
 and fused expressions, and `codegen` writes those as LLVM IR. `cache` keeps the program, and `executable` runs it.
 """
 
+import platform
 import sys
 from importlib.util import find_spec
 
@@ -13,8 +14,8 @@ from runtime.model_file import ModelFile
 
 def check() -> None:
     """Raise `Unsuitable` unless the engine can run on this machine."""
-    if sys.platform != "linux":
-        raise Unsuitable("the native engine runs only on Linux")
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
+        raise Unsuitable("the native engine runs only on 64-bit Linux, on x86 and Arm")
     if not (find_spec("llvmlite") and find_spec("onnx")):
         raise Unsuitable('the native engine is not installed; run: pip install ".[native]"')
 
@@ -23,12 +24,10 @@ def start(file: ModelFile, threads: int) -> Engine:
     """Load the machine code for `file`, and compile it first if it is not in the cache."""
     from runtime.engines.native.cache import cache_key, read_program, write_program
     from runtime.engines.native.executable import Executable, Threaded
-    from runtime.engines.native.program import this_machine
 
-    machine = this_machine()
-    key = cache_key(file.content, machine)
+    key = cache_key(file.content)
     if not (program := read_program(key)):
         from runtime.engines.native.compiler import compile_file
 
-        write_program(key, program := compile_file(file, machine))
+        write_program(key, program := compile_file(file))
     return Executable(program) if threads == 1 else Threaded(program, threads)

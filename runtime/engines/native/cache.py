@@ -10,9 +10,12 @@ from pathlib import Path
 
 import llvmlite
 import msgspec
+import numpy as np
 
-from runtime.engines.native.program import Machine, Program
+from runtime.engines.native.program import Program
 
+CPU_INFO = Path("/proc/cpuinfo")
+CPU_FIELDS = {"vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features"}
 MAX_ENTRIES = 256
 DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -23,10 +26,10 @@ def cache_folder() -> Path:
     return (root if root.is_absolute() else Path.home() / ".cache") / "powerrt" / "native"
 
 
-def cache_key(content: bytes, machine: Machine) -> str:
+def cache_key(content: bytes) -> str:
     """Digest all that the machine code depends on: the model file, the kernels, LLVM and the processor."""
     kernels = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, machine])).hexdigest()
+    return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, _processor()])).hexdigest()
 
 
 def read_program(key: str) -> Program | None:
@@ -50,6 +53,13 @@ def write_program(key: str, program: Program) -> None:
         with os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda each: each.stat().st_mtime_ns)[:-MAX_ENTRIES]:
                 os.unlink(entry.name, dir_fd=folder)
+
+
+def _processor() -> list[object]:
+    """NumPy asks the processor itself, and so sees through an emulator. Linux gives the model and all its features."""
+    lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
+    described = {line for line in lines if line.partition(":")[0].strip() in CPU_FIELDS}
+    return [np.show_config("dicts").get("SIMD Extensions"), sorted(described)]
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""From the bytes of a model file to machine code. Only this step needs the `onnx` package."""
+"""From the bytes of a model file to machine code. Only this step needs LLVM and the `onnx` package."""
 
 import math
 import sys
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,6 +12,7 @@ from llvmlite import ir
 from firmware_bridge import UserError
 from runtime.engines import Unsuitable
 from runtime.engines.native.codegen.function import FLOAT, I32, I64, POINTER, Variable, current, repeat, writing
+from runtime.engines.native.codegen.linker import link
 from runtime.engines.native.codegen.memory import Buffer, Memory
 from runtime.engines.native.codegen.processors import best_processor
 from runtime.engines.native.codegen.tensor import Shape, View, apply, assign
@@ -18,15 +20,32 @@ from runtime.engines.native.codegen.vector import where
 from runtime.engines.native.errors import UnsupportedGraph, require
 from runtime.engines.native.kernels.reduce import MAX, SUM, reduce
 from runtime.engines.native.lowering import group_sizes, lower
-from runtime.engines.native.program import ENTRY, Machine, Program
+from runtime.engines.native.program import Program
 from runtime.model_file import ModelFile
 
 
-def compile_file(file: ModelFile, machine: Machine) -> Program:
-    """Compile a model file, and say so. It raises `Unsuitable` or `UserError` as `compile_graph` refuses the graph."""
+class Machine(NamedTuple):
+    """A processor, by LLVM's names."""
+
+    triple: str
+    cpu: str
+    features: str
+
+
+def this_machine() -> Machine:
+    """Describe the processor that this process runs on."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # The system does not say, so only portable code is safe.
+        features = ""
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def compile_file(file: ModelFile) -> Program:
+    """Compile a model file for this machine, or raise `Unsuitable` for a feature and `UserError` for damage."""
     print(f"Compiling {file.path.name!r} for this processor", file=sys.stderr, flush=True)
     try:
-        return compile_graph(file.content, file.card.window, len(file.card.classes), machine)
+        return compile_graph(file.content, file.card.window, len(file.card.classes), this_machine())
     except UnsupportedGraph as feature:
         raise Unsuitable(f"the native engine does not support {feature}") from None
     except ValueError as fault:
@@ -50,11 +69,12 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -
         raise
     except Exception as error:  # NumPy, protobuf and onnx refuse nonsense with errors that share no narrower base.
         raise ValueError(str(error)) from error
-    entry = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I64, POINTER, POINTER]), ENTRY)
+    entry = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I64, POINTER, POINTER]), "predict")
     with writing(entry, processor, memory):
         _write_entry(groups, window, classes)
     arena_bytes = memory.plan_arena()
-    return Program(_assemble(module, machine), bytes(memory.constants), arena_bytes, processor.name, window, classes)
+    code, offset = link(_assemble(module, machine))
+    return Program(code, offset, bytes(memory.constants), arena_bytes, processor.name, window, classes)
 
 
 def _argument(pointer: ir.Value, shape: Shape) -> View:

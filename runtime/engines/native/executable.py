@@ -1,17 +1,18 @@
-"""A program, linked into this process and ready to call."""
+"""A program, mapped into this process and ready to call."""
 
 import ctypes
 import math
+import mmap
+import os
 import timeit
 from concurrent.futures import ThreadPoolExecutor, wait
 
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge import Floats
-from runtime.engines import check_finite
-from runtime.engines.native.program import ALIGNMENT, ENTRY, Program
+from runtime.engines import Unsuitable, check_finite
+from runtime.engines.native.program import ALIGNMENT, Program
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)  # a call of this kind releases the GIL
 MAX_BATCH = 1024  # Ctrl-C waits for the end of a call.
@@ -26,11 +27,8 @@ class Executable:
     """The engine on one thread. It has one arena, so it takes one call at a time."""
 
     def __init__(self, program: Program) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        self._jit = llvm.create_lljit_compiler()
-        self._library = llvm.JITLibraryBuilder().add_object_img(program.code).export_symbol(ENTRY).link(self._jit, "m")
-        self._predict = SIGNATURE(self._library[ENTRY])
+        self._code = _executable(program.code)
+        self._predict = SIGNATURE(self._code.ctypes.data + program.entry)
         self._memory = _aligned(len(program.constants)), _aligned(program.arena_bytes)
         self._memory[0][:] = np.frombuffer(program.constants, np.uint8)
         self._constants, self._arena = (block.ctypes.data for block in self._memory)
@@ -72,6 +70,19 @@ class Threaded:
         except BaseException:
             wait(futures)  # The next call must not find their arenas still in use.
             raise
+
+
+def _executable(code: bytes) -> NDArray[np.uint8]:
+    """Map `code` as a library is mapped, from a file in memory, so that no page is both writable and executable."""
+    try:
+        with os.fdopen(os.memfd_create("powerrt"), "r+b") as file:
+            file.write(code)
+            file.flush()
+            return np.frombuffer(
+                mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC), np.uint8
+            )
+    except OSError as error:
+        raise Unsuitable(f"this system does not let the native engine run its code: {error.strerror}") from None
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:

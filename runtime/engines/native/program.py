@@ -1,35 +1,22 @@
-"""A compiled graph, and the machine that it is compiled for."""
+"""A compiled graph."""
 
-import llvmlite.binding as llvm
 from msgspec import Struct
 
-# int predict(float **windows, float **answers, int64_t count, char *constants, char *arena)
-# It returns 1 if the sum of the squares of some window's samples is not finite.
-ENTRY = "predict"
-ALIGNMENT = 64  # of the constants and the arena: a cache line, and the widest vector
-
-
-class Machine(Struct, frozen=True):
-    """A processor, by LLVM's names."""
-
-    triple: str
-    cpu: str
-    features: str
+ALIGNMENT = 64  # The constants and the arena start on a cache line, which is also the widest vector.
 
 
 class Program(Struct, frozen=True):
-    code: bytes  # an object file that defines ENTRY and needs no other symbol
+    """Machine code with all that it needs. Its entry is the C function
+
+        int predict(float **windows, float **answers, int64_t count, char *constants, char *arena)
+
+    which returns 1 if the sum of the squares of some window's samples is not finite.
+    """
+
+    code: bytes
+    entry: int  # The offset in `code`.
     constants: bytes
     arena_bytes: int
-    processor: str  # the form of vector code
+    processor: str  # The name of the form of vector code.
     window: int
     classes: int
-
-
-def this_machine() -> Machine:
-    """Describe the processor that this process runs on."""
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # the system does not say, so only portable code is safe
-        features = ""
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

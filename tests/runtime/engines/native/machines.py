@@ -3,6 +3,7 @@
 import platform
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,9 +11,8 @@ import numpy as np
 import pytest
 
 from runtime.engines.native.codegen.processors import best_processor
-from runtime.engines.native.compiler import compile_graph
+from runtime.engines.native.compiler import Machine, compile_graph, this_machine
 from runtime.engines.native.executable import Executable
-from runtime.engines.native.program import Machine, this_machine
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 MACHINES = {  # Each has the name of its form, and the processor that qemu should emulate, if any.
@@ -41,11 +41,16 @@ def run_on(name, content, windows, classes):
 
 
 def _emulate(program, windows, compiler, qemu, processor):
-    sizes = np.array([len(program.constants), program.arena_bytes, *windows.shape, program.classes])
-    with TemporaryDirectory() as scratch:
-        code, binary = Path(scratch, "program.o"), Path(scratch, "program")
-        code.write_bytes(program.code)
-        subprocess.run([compiler, "-static", Path(__file__).with_name("harness.c"), code, "-o", binary], check=True)
-        stdin = sizes.tobytes() + program.constants + windows.tobytes()
-        stdout = subprocess.run([qemu, "-cpu", processor, binary], input=stdin, capture_output=True, check=True).stdout
+    sizes = len(program.code), program.entry, len(program.constants), program.arena_bytes, *windows.shape
+    stdin = np.array([*sizes, program.classes]).tobytes() + program.code + program.constants + windows.tobytes()
+    stdout = subprocess.check_output([qemu, "-cpu", processor, Path(_harness(compiler).name, "harness")], input=stdin)
     return np.frombuffer(stdout, np.float32).reshape(len(windows), -1)
+
+
+@cache
+def _harness(compiler):
+    folder = TemporaryDirectory()
+    subprocess.run(
+        [compiler, "-static", "-o", f"{folder.name}/harness", Path(__file__).with_name("harness.c")], check=True
+    )
+    return folder

@@ -7,7 +7,6 @@ import pytest
 
 from runtime import load
 from runtime.engines.native import cache
-from runtime.engines.native.program import Machine, this_machine
 from tests.support import saved, small_export
 
 
@@ -65,10 +64,14 @@ def test_a_folder_that_is_not_private_is_neither_read_nor_written(compiles, faul
     assert [compiles(), compiles()] == [True, True]
 
 
-def test_another_processor_has_another_key():
-    here = this_machine()
-    machines = here, Machine(here.triple, "generic", here.features), Machine(here.triple, here.cpu, "")
-    assert len({cache.cache_key(b"graph", machine) for machine in machines}) == 3
+def test_a_cache_from_another_processor_is_not_taken(compiles, tmp_path, monkeypatch):
+    """The processor's description is a made-up file."""
+    monkeypatch.setattr(cache, "CPU_INFO", tmp_path / "cpuinfo")
+    compiled = []
+    for text in ("flags\t: avx2\ncpu MHz\t: 1", "flags\t: avx2\ncpu MHz\t: 2", "flags\t: avx2 avx_vnni"):
+        cache.CPU_INFO.write_text(text)
+        compiled.append(compiles())
+    assert compiled == [True, False, True]
 
 
 def test_the_oldest_entries_make_room(compiles, monkeypatch):

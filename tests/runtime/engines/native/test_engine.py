@@ -109,7 +109,7 @@ def test_export_warms_the_cache_and_a_warm_start_imports_no_other_engine(folder,
     program = """
 import sys, runtime.cli, runtime
 print(runtime.load("models/baseline.float.onnx").engine.description.split()[0])
-print(*{"onnx", "onnxruntime", "numba"} & sys.modules.keys())"""
+print(*{"onnx", "onnxruntime", "llvmlite.binding"} & sys.modules.keys())"""
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
     assert (done.stdout.split(), done.stderr) == (["native"], "")

@@ -4,9 +4,8 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from runtime.engines.native.compiler import compile_graph
+from runtime.engines.native.compiler import compile_graph, this_machine
 from runtime.engines.native.executable import Executable
-from runtime.engines.native.program import this_machine
 from tests.runtime.engines.native.graphs import FAMILIES, Graph
 from tests.runtime.engines.native.machines import MACHINES, run_on
 

@@ -4,10 +4,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from runtime.engines.native.compiler import compile_graph
+from runtime.engines.native.compiler import compile_graph, this_machine
 from runtime.engines.native.errors import UnsupportedGraph
 from runtime.engines.native.executable import Executable
-from runtime.engines.native.program import this_machine
 from tests.runtime.engines.native.graphs import FAMILIES, Graph, forest
 from tests.runtime.engines.native.test_kernels import on_onnx_runtime
 
