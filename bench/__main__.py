@@ -8,6 +8,7 @@ from typer import Option
 
 from firmware_bridge import UserError
 from firmware_bridge.cli import new_app, option_group, run_app
+from firmware_bridge.text import printable
 from train.data.sources import Source
 from train.options import Device, Seed, Window, data_options
 
@@ -41,7 +42,7 @@ def bench(
         except UserError as error:
             if target:
                 raise
-            print(f"Not on {each}: {error}", file=sys.stderr)
+            print(printable(f"Not on {each}: {error}"), file=sys.stderr)
     source, dataset, _ = resolve_source(asked, device)
     runs = [load_or_train(name, source, dataset, window, seed) for name in names]
     for each in targets:

@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 from bench.peers import cpu_peers, gpu_peers
 from export.to_onnx.build import build
 from firmware_bridge import Floats
+from firmware_bridge.text import printable
 from runtime import Model, Predict, load
-from runtime.atomic import write_atomic
+from runtime.atomic import numbered, write_atomic
 from runtime.console import print_table
 from runtime.engines import ENGINES, default_engine
 from runtime.profiling.energy import Energy, find_sensor, measure_energy
@@ -27,6 +28,7 @@ from train.models import PAPER_MODELS
 from train.models.fitted import FittedModel
 from train.plots import panels, png
 from train.progress import log
+from train.runs import locked
 
 OURS = "powerrt"
 ACCURACY_WINDOWS = 1000
@@ -113,7 +115,7 @@ def _median_times(
 
 
 def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
-    """Print the times and the speed-ups, and write them into `folder` as JSON and as a chart."""
+    """Print the times and the speed-ups, and write them into `folder` as JSON and a chart, replacing nothing."""
     plan, batches = PLANS[target], PLANS[target].batches
     rows = [[e.model, e.runner, *(f"{x:.1f}" for x in (100 * e.accuracy, *e.us_per_window.values()))] for e in entries]
     header = ["Model", "Runner", "Accuracy %", *(f"Batch {batch}" for batch in batches)]
@@ -124,10 +126,13 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     print_table(f"{OURS} {plan.headline}", ["Model", "Energy per window at batch 64", "Beats a core from batch"], rows)
 
     results = {"data": data, "target": target, "machine": describe_machine(), "entries": entries}
-    write_atomic(folder / f"speed-{target}.json", msgspec.json.encode(results | {"speed_ups": speed_ups}))
-    write_atomic(folder / f"speed-{target}.png", _chart(entries, f"{data} on {target}"))
-    print(describe_machine(), *dict.fromkeys(entry.engine for entry in entries if entry.engine), sep="\n")
-    print(f"Wrote speed-{target}.json and speed-{target}.png in {folder}")
+    with locked("reports"):
+        stem = next(each for each in numbered(folder / f"speed-{target}") if not each.with_suffix(".json").exists())
+        write_atomic(stem.with_suffix(".json"), msgspec.json.encode(results | {"speed_ups": speed_ups}))
+        write_atomic(stem.with_suffix(".png"), _chart(entries, f"{data} on {target}"))
+    engines = dict.fromkeys(entry.engine for entry in entries if entry.engine)
+    for line in (describe_machine(), *engines, f"Wrote {stem.name}.json and {stem.name}.png in {folder}"):
+        print(printable(line))
 
 
 def _against_the_best(entries: list[Entry], precision: str, batches: tuple[int, ...]) -> dict[str, dict[int, float]]:

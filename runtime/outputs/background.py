@@ -12,6 +12,7 @@ from typing import TextIO
 
 BEHIND_BYTES = 1 << 22  # Past this backlog, a writer should leave out what it can spare.
 MAX_BYTES = 2 * BEHIND_BYTES  # Past this one, everything is dropped.
+PAUSE_SECONDS = 0.005  # Waking for every line would take the GIL from each inference of a replay.
 EXIT_SECONDS = 1  # After Ctrl-C or SIGTERM, a backlog gets this long to drain.
 
 
@@ -60,6 +61,7 @@ class BackgroundStream(io.TextIOBase):
                 while data:
                     count = os.write(self._stream.fileno(), data[: 1 << 16])
                     data, self._written = data[count:], self._written + count
+                time.sleep(PAUSE_SECONDS)
         except OSError as error:
             self.error = error
 

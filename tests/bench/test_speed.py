@@ -12,15 +12,20 @@ def test_the_numpy_peer_computes_our_features():
     assert numpy_features(5000)(split.test.samples()) == pytest.approx(split.test.map(fitted.embed), rel=2e-3, abs=1e-3)
 
 
-def test_every_peer_races_with_the_same_weights(tmp_path):
+def test_every_peer_races_with_the_same_weights_and_no_report_is_replaced(folder):
     entries = [
         entry for model in ("svm", "cnn_rf", "cnn_lstm") for entry in compare_speed(*learnt_run(model), "cpu", 0.01)
     ]
-    publish(entries, "simulated data", "cpu", tmp_path)
+    publish(entries, "simulated data", "cpu", folder)
+    publish(entries[:2], "other data", "cpu", folder)
+    assert json.loads((folder / "speed-cpu-2.json").read_text())["data"] == "other data"
     for model, peers in ("svm", 2), ("cnn_rf", 5), ("cnn_lstm", 5):
         accuracies = [entry.accuracy for entry in entries if entry.model == model]
         assert len(accuracies) >= 2 + peers and min(accuracies) > 0.85
-    results = json.loads((tmp_path / "speed-cpu.json").read_text())
-    _, ours, *peers = (entry.us_per_window[64] for entry in entries if entry.model == "svm")
-    assert results["speed_ups"]["int8"]["svm"]["64"] == pytest.approx(min(peers) / ours)
-    assert (tmp_path / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")
+    results = json.loads((folder / "speed-cpu.json").read_text())
+    times = {entry.runner: entry.us_per_window[64] for entry in entries if entry.model == "cnn_lstm"}
+    ours = {precision: times.pop(f"powerrt {precision}") for precision in ("float32", "int8")}
+    in_float32 = [times[runner] for runner in ("PyTorch", "ONNX Runtime float", "OpenVINO f32")]
+    for precision, peers in ("float32", in_float32), ("int8", times.values()):
+        assert results["speed_ups"][precision]["cnn_lstm"]["64"] == pytest.approx(min(peers) / ours[precision])
+    assert (folder / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from firmware_bridge import Floats
 from runtime.engines import Unsuitable, check_finite
-from runtime.engines.native.program import ALIGNMENT, Program
+from runtime.engines.native.program import ALIGNMENT, GROUP, Program
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)  # a call of this kind releases the GIL
 MAX_BATCH = 1024  # Ctrl-C waits for the end of a call.
-MIN_SHARE_SECONDS = 150e-6  # Less work than this is done before another thread has woken.
+MIN_PIECE_SECONDS = 100e-6  # Less work than this is done before another thread has woken.
+PIECES_PER_THREAD = 4
 FLOAT32 = np.dtype(np.float32)
 # NumPy's C API fixes an array's data pointer right after the object's header. Reading it in the machine code saves
 # 3 µs over `array.ctypes.data`, which is as long as a small model takes.
@@ -53,23 +54,35 @@ class Threaded:
         self._executables = [Executable(program) for _ in range(threads)]
         self._pool = ThreadPoolExecutor(threads - 1, "powerrt")
         self.description = f"native {program.processor} code on the CPU, {threads} threads"
-        self.max_batch = MAX_BATCH * threads
+        self.max_batch, self._classes = MAX_BATCH * threads, program.classes
         window = np.ones((1, program.window), FLOAT32)
         seconds = min(timeit.repeat(lambda: self._executables[0].run(window), number=1))
-        self._min_share = math.ceil(MIN_SHARE_SECONDS / seconds)
+        self._min_piece = MIN_PIECE_SECONDS / seconds
 
     def run(self, windows: Floats) -> Floats:
         """Compute the probabilities [n, classes] of `windows` [n, window]."""
-        own, *others = self._executables[: max(len(windows) // self._min_share, 1)]
-        if not others:
+        own, *others = self._executables
+        size = GROUP * math.ceil(
+            max(self._min_piece, len(windows) / PIECES_PER_THREAD / len(self._executables)) / GROUP
+        )
+        if len(windows) < 2 * size:
             return own.run(windows)
-        first, *rest = np.array_split(windows, 1 + len(others))
-        futures = [self._pool.submit(executable.run, share) for executable, share in zip(others, rest, strict=True)]
+        # Each thread takes the next piece when it is free, so one that wakes late or shares its core delays nothing.
+        starts, answers = iter(range(0, len(windows), size)), np.empty((len(windows), self._classes), FLOAT32)
+
+        def work(executable: Executable) -> None:
+            for start in starts:
+                answers[start : start + size] = executable.run(windows[start : start + size])
+
+        futures = [self._pool.submit(work, executable) for executable in others]
         try:
-            return np.concatenate([own.run(first), *(future.result() for future in futures)])
-        except BaseException:
-            wait(futures)  # The next call must not find their arenas still in use.
-            raise
+            work(own)
+        finally:
+            started = [future for future in futures if not future.cancel()]
+            wait(started)  # Even after an error, the next call must not find an arena in use.
+        for future in started:
+            future.result()
+        return answers
 
 
 def _executable(code: bytes) -> NDArray[np.uint8]:

@@ -13,11 +13,11 @@ from runtime.engines.native.codegen.function import current
 from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Tensor, View, constant
 from runtime.engines.native.errors import UnsupportedGraph, require, support
 from runtime.engines.native.operators import OPERATORS, recurrent
+from runtime.engines.native.program import GROUP
 
 INPUT, OUTPUT = "samples", "probabilities"
 MIN_OPSET = 13  # Softmax and others meant something else before
 FOLDED = {"Cast", "Concat", "Constant", "DequantizeLinear", "Mul", "Pad", "Reshape", "Transpose"}
-RECURRENT_GROUP = 8
 
 
 def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
@@ -26,7 +26,7 @@ def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
     One window at a time stays in the nearest cache. But a recurrent layer reads all its weights at every step, and
     windows that go together share that reading. Each window gets the same arithmetic either way.
     """
-    return (RECURRENT_GROUP, 1) if any(_name(node) in recurrent.OPERATORS for node in model.graph.node) else (1,)
+    return (GROUP, 1) if any(_name(node) in recurrent.OPERATORS for node in model.graph.node) else (1,)
 
 
 def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 ALIGNMENT = 64  # The constants and the arena start on a cache line, which is also the widest vector.
+GROUP = 8  # A recurrent graph takes this many windows together.
 
 
 class Program(Struct, frozen=True):

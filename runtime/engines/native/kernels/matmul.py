@@ -16,8 +16,9 @@ from runtime.engines.native.codegen.tensor import Tensor, View, allocate, apply,
 from runtime.engines.native.codegen.vector import Vector, splat, vector_of
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.reduce import SUM, reduce, sum_neighbours
+from runtime.engines.native.program import GROUP
 
-FEW_ROWS = 8
+FEW_ROWS = GROUP  # A window's row must take the same route alone and in a group, or its rounding would differ.
 MIN_TILE = 8  # two multipliers with a latency of four cycles need this many independent totals
 MAX_TILE_ROWS, MAX_TILE_VECTORS = 13, 8
 

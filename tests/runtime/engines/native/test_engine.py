@@ -65,12 +65,12 @@ def test_read_only_and_strided_windows_are_taken():
 
 
 def test_threads_give_the_same_answers_and_refuse_the_same_windows(monkeypatch):
-    monkeypatch.setattr(executable, "MIN_SHARE_SECONDS", 1e-9)
+    monkeypatch.setattr(executable, "MIN_PIECE_SECONDS", 1e-9)
     one, three = load(DEMO), load(DEMO, threads=3)
     windows = synthetic_windows(one.card)
     assert three.engine.description.endswith("3 threads")
     with ThreadPoolExecutor(2) as callers:
-        for count, answers in enumerate(callers.map(three.predict, (windows[:n] for n in range(20)))):
+        for count, answers in enumerate(callers.map(three.predict, (windows[:n] for n in range(65)))):
             assert np.array_equal(answers, one.predict(windows[:count]))
     windows[-1, 0] = np.nan
     with pytest.raises(UserError, match="not finite"):
