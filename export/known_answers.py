@@ -8,7 +8,7 @@ from runtime.card import KnownAnswer
 from runtime.watch.input_range import level_and_std
 from train.data import Windows
 
-TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # One tree in a hundred may fall the other way.
+TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # Rounding may change the votes of a few trees.
 CANDIDATES, KEPT, NUDGES = 48, 4, 8
 
 

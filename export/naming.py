@@ -38,6 +38,5 @@ def _is_same_origin(path: Path, card: Card) -> bool:
         return False
     if (other.trained_on.data, other.trained_on.simulated) != (card.trained_on.data, card.trained_on.simulated):
         return False
-    # Two folders can have the same name. While both have runs, those tell them apart.
-    places, other_places = data_paths(card), data_paths(other)
-    return not places or not other_places or bool(places & other_places)
+    # Two folders can have the same name, and only the runs know which one a file is from. In doubt, both are kept.
+    return other.trained_on.digest == card.trained_on.digest or bool(data_paths(card) & data_paths(other))

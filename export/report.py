@@ -52,7 +52,7 @@ def print_report(
     lines.append(("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs, on one thread of {processor()}"))
     lines += _alarm_lines(card, before, after)
     caveats = shortcomings(after.answers)
-    if after.incidents and not after.caught:
+    if after.answers.windows.hostile.any() and not after.caught:
         caveats.append("it raised no alarm on any validation incident; they may be too short or too faint for it")
     lines += [*(("warning", caveat) for caveat in caveats), *notes]
     print("\n".join(printable(f"{name:<11}{text}") for name, text in lines), flush=True)

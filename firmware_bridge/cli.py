@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from firmware_bridge import UserError
-from firmware_bridge.text import printable
+from firmware_bridge.text import printable, without_logins
 
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples per second, if the source does not say.")]
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the power, if there are several.")]
@@ -81,7 +81,7 @@ def run_app(app: typer.Typer) -> None:
         if not (extras := [extra for extra, packages in PACKAGES_BY_EXTRA.items() if package in packages]):
             raise
         message = f'this needs {package}; in the powerrt folder, run: pip install ".[{extras[0]}]"'
-    print("error:", printable(" ".join(message.split())), file=sys.stderr)
+    print("error:", printable(" ".join(without_logins(message).split())), file=sys.stderr)
     sys.exit(2)
 
 

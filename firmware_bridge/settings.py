@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from firmware_bridge.errors import UserError
+from firmware_bridge.recording import Floats
 from firmware_bridge.units import parse_unit
 
 SUPPLIES = ("ampere", "source")
@@ -14,8 +17,8 @@ class Settings:
     """Settings hold what the user stated about a port. A field that is None is detected or measured instead.
 
     `volts` is the device's supply voltage, which turns a current into power. `supply` makes a PPK2 switch the device
-    on, in that mode and at `volts`. `scale` is a board's correction factor, or -1 for a sensor that is wired backwards.
-    `dtr=False` holds DTR and RTS low, for boards that they would reset.
+    on, in that mode and at `volts`. `scale` is a board's correction factor, or -1 for a sensor that is wired backwards,
+    and `offset` is added after it, in W or A. `dtr=False` holds DTR and RTS low, for boards that they would reset.
     """
 
     protocol: str | None = None
@@ -27,6 +30,7 @@ class Settings:
     supply: str | None = None
     scale: float | None = None
     dtr: bool | None = None
+    offset: float | None = None
 
     def __post_init__(self) -> None:
         for option, value in ("--baud", self.baud), ("--rate", self.rate_hz), ("--volts", self.volts):
@@ -34,9 +38,17 @@ class Settings:
                 raise UserError(f"{option} is {value:g}; give a number above 0")
         if self.scale is not None and not 0 < abs(self.scale) < math.inf:
             raise UserError(f"--scale is {self.scale:g}; give a factor other than 0")
+        if not math.isfinite(self.offset or 0):
+            raise UserError(f"--offset is {self.offset:g}; give a finite number")
         if self.unit is not None:
             parse_unit(self.unit)
         if self.supply not in (None, *SUPPLIES):
             raise UserError(f"no supply mode {self.supply!r}; choose from {', '.join(SUPPLIES)}")
         if self.supply and not 0.8 <= (self.volts or 0) <= 5:
             raise UserError("--supply needs the device's voltage; give --volts between 0.8 and 5")
+
+    def corrected(self, samples: Floats) -> Floats:
+        """Return `samples` times the scale, plus the offset."""
+        if self.scale or self.offset:
+            return samples * np.float32(self.scale or 1) + np.float32(self.offset or 0)
+        return samples

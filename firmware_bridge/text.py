@@ -1,5 +1,7 @@
 """Makes text from users and devices safe to show and to store."""
 
+import re
+
 
 def printable(text: str) -> str:
     """Escape control characters, so that a label or a file's name cannot steer the terminal or forge a line."""
@@ -9,3 +11,8 @@ def printable(text: str) -> str:
 def valid_unicode(name: object) -> str:
     """Spell out the bytes of a file's name that are not UTF-8, which JSON cannot hold: caf\\xe9 for Latin-1."""
     return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def without_logins(message: str) -> str:
+    """Remove the user and password from any address in `message`, since an error may quote a misplaced argument."""
+    return re.sub(r"(\w:/+)[^/\s:]*:.*@", r"\1", message, flags=re.DOTALL)

@@ -13,7 +13,6 @@ METADATA_KEY = "powerrt"
 NORMAL, ANOMALOUS = "normal", "anomalous"  # The classes of a model that learns from normal windows alone.
 MIN_WINDOW, MAX_WINDOW = 16, 65_536
 
-Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Length = Annotated[int, Meta(ge=MIN_WINDOW, le=MAX_WINDOW)]
 
@@ -39,8 +38,8 @@ class TrainingRange(Struct, frozen=True):
 class AlarmSettings(Struct, frozen=True):
     """The CUSUM test's parameters. Each window adds its clipped log-odds of being hostile, less the allowance."""
 
-    threshold: Positive
-    clip: Positive
+    threshold: Annotated[float, Meta(gt=0, le=1e8)]
+    clip: Annotated[float, Meta(ge=1, le=100)]
     allowance: NotNegative
     false_alarms_per_day: float = field(name="false_alarms_a_day")  # The threshold was set for this budget.
     normal_seconds: float  # The threshold rests on this much held-out normal data.
@@ -94,7 +93,7 @@ class _Version(Struct):
     format: int
 
 
-def read_card(text: str | bytes, name: object) -> Card:
+def read_card(text: str | bytes, name: object, remedy: str = "make it again") -> Card:
     """Parse and check a card's JSON. `name` is what an error calls its file."""
     try:
         version = msgspec.json.decode(text, type=_Version).format
@@ -102,9 +101,9 @@ def read_card(text: str | bytes, name: object) -> Card:
             raise UserError(f"{name} has format {version} and this powerrt reads up to {FORMAT}; upgrade powerrt")
         card = msgspec.json.decode(text, type=Card)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UserError(f"the card of {name} is damaged ({error}); make it again") from None
+        raise UserError(f"the card of {name} is damaged ({error}); {remedy}") from None
     if fault := _fault(card):
-        raise UserError(f"the card of {name} is damaged ({fault}); make it again")
+        raise UserError(f"the card of {name} is damaged ({fault}); {remedy}")
     return card
 
 

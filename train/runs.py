@@ -32,6 +32,7 @@ from train.progress import log
 
 RUNS = Path("runs")
 SEED = 42
+HEAD_KEYS = "head keys"  # This entry of the weights lists those of the head. Without it, both parts get them all.
 
 
 def load_or_train(
@@ -100,7 +101,8 @@ def resolve_source(
 def write_run(folder: Path, model: FittedModel, source: Source) -> None:
     """Write a run as a new folder."""
     weights = io.BytesIO()
-    np.savez(weights, allow_pickle=False, **(model.encoder.weights | model.head.weights))
+    owners = {HEAD_KEYS: np.array(list(model.head.weights), str)}
+    np.savez(weights, allow_pickle=False, **(model.encoder.weights | model.head.weights | owners))
     files = {
         "card.json": msgspec.json.format(msgspec.json.encode(model.card)),
         "weights.npz": weights.getvalue(),
@@ -114,14 +116,16 @@ def write_run(folder: Path, model: FittedModel, source: Source) -> None:
 
 def read_run(folder: Path) -> FittedModel:
     """Read a run's arrays back into the parts that the table of models gives for it."""
-    card = read_card((folder / "card.json").read_bytes(), folder)
+    remedy = "delete it, and it will be trained again"
+    card = read_card((folder / "card.json").read_bytes(), f"the run {folder}", remedy)
     try:
         spec, weights = MODELS[card.model], dict(np.load(folder / "weights.npz"))
-        head = dataclasses.replace(spec.head, weights=weights)
+        own = {key: weights[key] for key in weights.pop(HEAD_KEYS)} if HEAD_KEYS in weights else weights
+        head = dataclasses.replace(spec.head, weights=own)
         if isinstance(head, EstimatorHead):
             head = dataclasses.replace(head, converted=onnx.load_from_string((folder / "head.onnx").read_bytes()))
     except (OSError, KeyError, ValueError, EOFError, BadZipFile, DecodeError):
-        raise UserError(f"the run {folder} is damaged; delete it, and it will be trained again") from None
+        raise UserError(f"the run {folder} is damaged; {remedy}") from None
     return FittedModel(card, dataclasses.replace(spec.encoder, weights=weights), head)
 
 

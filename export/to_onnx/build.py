@@ -37,7 +37,7 @@ def build(
 ) -> ExportedModel:
     """Write the graph, and complete its card with the alarm settings, accuracy and known answers of that very graph."""
     graph, layers = emit(fitted, split.train, TARGETS[target].layers[precision])
-    if set(layers.values()) == {"float32"}:  # There was nothing to narrow.
+    if set(layers.values()) == {"float32"}:  # The asked precision applies to none of its layers.
         precision = "float32"
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
     model = Model(card, OrtEngine(open_session(graph.SerializeToString()), card), card.model)

@@ -136,14 +136,13 @@ class Connection:
         return [] if repeated else [self._convert(item) for item in self.rate_tracker.end(str(error))]
 
     def _convert(self, item: Block | Gap) -> Block | Gap:
-        """Turn a meter's "no reading" into NaN, and apply --volts and --scale."""
+        """Turn a meter's "no reading" into NaN, and apply --volts, --scale and --offset."""
         if isinstance(item, Gap):
             return item
         item = item._replace(samples=mask_no_reading(item.samples))
         if self._settings.volts and item.unit == "A":
             item = item._replace(samples=item.samples * np.float32(self._settings.volts), unit="W")
-        if self._settings.scale:
-            item = item._replace(samples=item.samples * np.float32(self._settings.scale))
+        item = item._replace(samples=self._settings.corrected(item.samples))
         if not self._sign_checked and item.unit and (item.samples < -1e-3).all():
             logging.warning("%s reads below zero; if its sensor is wired backwards, pass --scale -1", item.source)
         self._sign_checked = self._sign_checked or bool(item.unit)

@@ -9,7 +9,7 @@ MEASURE_SECONDS = 2.5
 SHORT_MEASURE_SECONDS, SHORT_AFTER_SECONDS = 1.5, 5.0  # After a slow start, measure for less time.
 FIRST_LOOK_SECONDS, FIRST_LOOK_PERIOD = 10.0, 2.2  # A stream of 0.5 Hz must show its rate within 10 s.
 REMEASURE_SECONDS = 5.0
-STEADY_SECONDS, STEADY_ARRIVALS = 10.0, 5  # So long an even stretch shows a slow stream's new rate.
+STEADY_SECONDS, STEADY_ARRIVALS = 10.0, 5  # A slow stream has a new rate after this much of even arrivals.
 MANY_ARRIVALS = 9  # The median of this many is trusted even if they are uneven.
 JITTER_SECONDS = 0.25
 
@@ -35,7 +35,7 @@ class RateMeter:
         seconds = SHORT_MEASURE_SECONDS if now - self._opened > SHORT_AFTER_SECONDS else MEASURE_SECONDS
         if _span(self._arrivals) < seconds:
             return None
-        if len(self._arrivals) == 2:  # Text gives its first reading only with the second, which hides one interval.
+        if len(self._arrivals) == 2:  # A text stream's first two readings are decoded together, as one arrival.
             hurry = count == 3 and now - self._opened < FIRST_LOOK_SECONDS and _span(self._arrivals) < FIRST_LOOK_PERIOD
             return _rate(self._arrivals) if hurry else None
         if _even(recent := _latest(self._arrivals, seconds, 3)):

@@ -9,8 +9,8 @@ from firmware_bridge.cli import Column, Rate, Unit
 
 Ports = Annotated[list[str] | None, Option("--port", metavar="PORT", help="A port, URL or mqtt:// topic. Repeatable.")]
 EngineName = Annotated[str | None, Option(metavar="NAME", help="What runs the file; by default its target's engine.")]
-FILE_OPTIONS = ("rate", "column", "unit")  # These apply to files and ports, and the next only to ports.
-PORT_OPTIONS = ("protocol", "baud", "volts", "supply", "scale", "dtr")
+FILE_OPTIONS = ("rate", "column", "unit", "scale", "offset")  # These apply to ports too.
+PORT_OPTIONS = ("protocol", "baud", "volts", "supply", "dtr")
 
 
 def port_settings(
@@ -24,7 +24,8 @@ def port_settings(
     volts: Annotated[float | None, Option(metavar="V", help="The supply voltage, to turn current into power.")] = None,
     supply: Annotated[str | None, Option(metavar="MODE", help="PPK2: power the device, as source or ampere.")] = None,
     scale: Annotated[float | None, Option(metavar="X", help="A factor that corrects the monitor's readings.")] = None,
+    offset: Annotated[float | None, Option(metavar="X", help="Added to the readings after --scale, in W or A.")] = None,
     dtr: Annotated[bool | None, Option(help="--no-dtr holds DTR and RTS low, for boards that reset on them.")] = None,
 ) -> Settings:
     """Gather the options that describe a port."""
-    return Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr)
+    return Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr, offset)

@@ -22,7 +22,8 @@ DEMO_SPEED = 2
 def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> Iterator[stream.Batch]:
     """Return a recording as batches of 64 windows each, after checking that the model of `card` can judge it."""
     recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
-    recording, rate_hz = replace(recording, name=valid_unicode(path)), recording.require_rate()
+    rate_hz = recording.require_rate()
+    recording = replace(recording, name=valid_unicode(path), samples=settings.corrected(recording.samples))
     if cause := mismatch(card, rate_hz, recording.unit):
         raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
     seconds, window_seconds = len(recording.samples) / rate_hz, card.window / card.rate_hz

@@ -43,7 +43,8 @@ class DeviceState:
         self.alarm: Alarm | None = None  # The open alarm for an attack.
         self.alarm_windows: deque[PendingWindow] = deque(maxlen=MAX_ALARM_WINDOWS)  # Since the evidence was last 0.
         self._blind: dict[str, Alarm] = {}  # The open alarms for not being able to judge, by reason.
-        self._may_alarm = not card.trained_on.simulated  # A simulated model may once it has met the simulator.
+        # A model from simulated data raises alarms only for a source that has shown itself to be the simulator.
+        self._may_alarm = not card.trained_on.simulated
         self._cusum, self._coverage = Cusum(card.alarm, self.hop / card.tail), Coverage()
         self._range = RangeCheck(card.training_range)
         self._period = max(card.window, self.hop)  # One window's time, in the model's samples.

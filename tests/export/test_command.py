@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -137,6 +138,10 @@ def test_models_of_other_devices_or_folders_are_all_kept_even_when_exported_at_o
     run(*commands[1])
     levels = sorted(round(read_model_file(path).card.training_range.level[0]) for path in folder.glob("models/*"))
     assert levels == [1, 2, 3] and len(list(folder.glob("runs/baseline-*"))) == 4
+    shutil.rmtree(folder / "runs")  # Only the runs tell folders of the same name apart.
+    normal_recordings(folder / "c/data/lamp", 4)
+    run("export", "--model", "baseline", "--window", "30", "--data", "c/data", "--device", "lamp")
+    assert len(list(folder.glob("models/*"))) == 4
 
 
 def test_names_that_are_not_plain_text_reach_neither_the_terminal_nor_a_traceback(folder):

@@ -84,6 +84,8 @@ BAD_CARDS = {
     "an unknown hostile class": ({"hostile": ("mirai",)}, "not hostile"),
     "no alarm": ({"alarm": None}, "no alarm settings"),
     "no possible alarm": ({"alarm": AlarmSettings(8, 7, 7, 1, 1)}, "no alarm settings"),
+    "a threshold out of reach": ({"alarm": AlarmSettings(1e300, 7, 0, 1, 1)}, "threshold"),
+    "no evidence from any window": ({"alarm": AlarmSettings(8, 1e-9, 0, 1, 1)}, "clip"),
     "a threshold of 0": ({"alarm": AlarmSettings(0, 7, 0, 1, 1)}, "threshold"),
     "a range upside down": ({"training_range": TrainingRange((3, 1), (0, 1), 0)}, "upside down"),
     "no known answers": ({"known_answers": ()}, "no known answers"),

@@ -61,3 +61,6 @@ def test_a_damaged_run_blocks_no_other_data(folder, damaged, content):
     file.write_bytes(content) if content else file.unlink()
     write_recording(noise("other", "normal", level=5), Path("other/normal"), "1")
     assert run_of(place="other").card.trained_on.data == "other"
+    if damaged != "source.json" and content:
+        with pytest.raises(UserError, match="delete it"):
+            run_of()

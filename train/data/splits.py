@@ -15,7 +15,7 @@ from train.data.dataset import Dataset, Span
 from train.data.windows import Windows, make_windows
 
 SHARES = (0.7, 0.15, 0.15)
-ENOUGH_RECORDINGS = 5  # A class with fewer, or with a third of its time in one, is split by time.
+ENOUGH_RECORDINGS = 5  # A class with fewer is split by time.
 WINDOWS_PER_BLOCK, MAX_BLOCKS = 40, 20
 
 
@@ -43,7 +43,7 @@ def split_spans(data: Dataset, spans: Sequence[Span], length: int, assign: Assig
     """Return the training, validation and test spans, by the data set's own protocol if it has one."""
     if data.split != "last fifth":
         return partition(data, spans, SHARES, length, assign)
-    # Labelled tails start where the set's authors cut. History reaches back, so the part before stops short of it.
+    # The authors' cuts apply to the labelled end of a window. Its earlier samples must lie in the same part.
     history = length - min(data.tail or length, length)
     parts: list[list[Span]] = [[], [], []]
     for recording, _, size in spans:
@@ -64,12 +64,13 @@ def partition(
     for _, group in sorted(by_labels.items()):
         # Without attacks every recording is split by time, since each may be the only one of some normal state.
         whole = data.split == "by recording" and data.hostile and len({span.recording for span in group}) == len(group)
-        sizes = [span.stop - span.start for span in group]
-        if whole and 3 * max(sizes) <= sum(sizes) and len(group) >= max(ENOUGH_RECORDINGS, len(shares)):
-            assigned = assign(data, group, shares)
-        else:
-            blocks = [block for span in group for block in _time_blocks(data, span, gap)]
-            assigned = [pair for block in blocks for pair in _assign_time(data, block, shares, gap)]
+        # No part can do without a recording that holds over a third of its class's time, so that one is shared out.
+        total = sum(span.stop - span.start for span in group)
+        short = [span for span in group if 3 * (span.stop - span.start) <= total]
+        kept_whole = short if whole and len(short) >= max(ENOUGH_RECORDINGS, len(shares)) else []
+        blocks = [block for span in group if span not in kept_whole for block in _time_blocks(data, span, gap)]
+        assigned = [pair for block in blocks for pair in _assign_time(data, block, shares, gap)]
+        assigned += assign(data, kept_whole, shares) if kept_whole else []
         for part, span in assigned:
             parts[part].append(span)
     return [merge_adjacent(part) for part in parts]
@@ -78,8 +79,8 @@ def partition(
 def assign_by_name(data: Dataset, spans: list[Span], shares: Sequence[float]) -> list[tuple[int, Span]]:
     """Place each recording by a hash of its file's name, so that adding others never moves it out of training.
 
-    The lowest hashes are the validation part and the highest the test part. Each of those takes at least the most
-    extreme one, which a later recording can only relieve.
+    The lowest hashes are the validation part and the highest the test part. Each of those gets at least one recording,
+    which moves into training if a later one takes its place.
     """
     _, validation, test = shares
 

@@ -14,7 +14,8 @@ from runtime.watch import Watch
 from train.data import Dataset, Span, Windows
 
 SPANS_AT_ONCE = 64
-MAX_WINDOWS, MIN_SPAN_WINDOWS = 20_000, 200  # Past the first in all, each span is cut short, but not below the second.
+MAX_WINDOWS = 20_000  # Spans are cut short so that about this many are replayed in all.
+MIN_SPAN_WINDOWS = 200  # No span is cut to fewer.
 
 
 class _Engine(NamedTuple):

@@ -197,3 +197,25 @@ def test_the_live_view_appears_on_a_terminal(folder):
     assert all(
         part.encode() in screen for part in ("Verdict", "botnet 100%", "ALARM botnet", "▁", "5000 Hz", "throughput")
     )
+
+
+@pytest.mark.parametrize("before", [[], ["record", "--label", "a"], ["--replay"], ["--demo", "--metrics"]])
+def test_a_misplaced_address_shows_no_password(before):
+    assert "hush" not in refusal("powerrt", *before, "mqtt://me:hush@127.0.0.1/topic")
+
+
+def test_scale_and_offset_correct_a_replay(tmp_path):
+    true = simulate("router", "service", 6, 1)
+    paths = [
+        write_recording(replace(true, samples=samples), tmp_path, name)
+        for name, samples in {"true": true.samples, "off": (true.samples - 3) / 2}.items()
+    ]
+    labels = [
+        [event["label"] for event in events(run("powerrt", "--model", DEMO, "--json", *options).stdout, "window")]
+        for options in (
+            ["--replay", paths[0]],
+            ["--replay", paths[1]],
+            ["--replay", paths[1], "--scale", 2, "--offset", 3],
+        )
+    ]
+    assert labels[0] == labels[2] != labels[1]

@@ -43,7 +43,7 @@ class Guard:
             subprocess.Popen([*command, "--metrics", str(self.metrics)], stderr=subprocess.PIPE, **streams)
         )
         self.stack.callback(process.kill)
-        assert b"Model" in process.stderr.readline()
+        assert any(line.startswith(b"Model") for line in process.stderr)
         return process
 
     @contextmanager

@@ -72,7 +72,7 @@ def test_a_killed_grid_resumes_and_changed_data_is_never_reused(folder):
 def test_shuffled_labels_score_at_chance(folder):
     data = small_data()
     pieces = [
-        replace(each, samples=each.samples[start : start + 3000])
+        replace(each, name=f"{each.name}-{start}", samples=each.samples[start : start + 3000])
         for each in data.recordings
         for start in range(0, 30000, 3000)
     ]

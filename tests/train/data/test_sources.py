@@ -236,3 +236,10 @@ def test_an_option_that_a_data_set_does_not_use_is_named(capsys, monkeypatch):
     monkeypatch.setattr("train.data.sources.simulated.SECONDS", 0.01)
     load_source(Source(unit="mW"))
     assert "Not used, since simulated has its own format: --unit" in capsys.readouterr().err
+
+
+def test_a_folder_inside_a_label_is_never_learnt_as_a_harmless_class(tmp_path):
+    for place in ("normal", "attack", "attack/day2"):
+        write_recording(replace(noise(place, ""), labels=()), tmp_path / place, "1")
+    with pytest.raises(UserError, match="inside 'attack', which is a label, but would be taken as 'day2'"):
+        load_source(Source(str(tmp_path), hostile=("attack",)))

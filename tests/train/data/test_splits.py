@@ -157,3 +157,10 @@ def test_data_with_nothing_normal_or_a_device_with_one_class_is_refused():
         prepare(dataset(*recordings, hostile=("bad", "good")), 50)
     with pytest.raises(UserError, match="one class, 'good'"):
         prepare(dataset(*recordings, devices=(("lamp",), ("tv",))).only("lamp"), 50)
+
+
+def test_adding_one_long_recording_moves_no_other():
+    short = [noise(f"{label}{number}", label, 400) for label in ("good", "bad") for number in range(7)]
+    before, after = (split(dataset(*short, *more), 16) for more in ([], [noise("long", "good", 3000)]))
+    for old, new in zip(before, after, strict=True):
+        assert old.spans == tuple(span for span in new.spans if span.recording < len(short))

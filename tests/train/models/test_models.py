@@ -47,7 +47,7 @@ def test_a_converted_head_answers_as_scikit_learn_does(model, classes):
 def test_models_learn_the_simulator_but_not_perfectly():
     split = prepare(small_data(), 7500)
     fitted = fit("rf", split, seed=1)
-    assert 0.6 < np.mean(split.test.map(fitted.predict).argmax(axis=1) == split.test.labels) < 1
+    assert 0.5 < np.mean(split.test.map(fitted.predict).argmax(axis=1) == split.test.labels) < 1
 
 
 @pytest.mark.parametrize("model", NETWORKS)

@@ -22,6 +22,7 @@ def test_a_new_head_is_trained_stored_benchmarked_and_exported(folder, monkeypat
     stored, _ = load_or_train("centroid", Source(), small_data(), 7500, None)
     expected = split.test.map(trained.predict)
     assert stored is not trained and split.test.map(stored.predict) == pytest.approx(expected)
+    assert stored.head.weights.keys() == trained.head.weights.keys()
     for target in ("cpu", "cuda", "c"):
         model = load(export_model(stored, split, ExportOptions(target)), "cpu")
         assert split.test.map(model.predict) == pytest.approx(expected, abs=1e-2) and "centroids" in model.card.layers

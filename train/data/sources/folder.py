@@ -79,7 +79,19 @@ def _with_labels(files: list[_File]) -> list[_File]:
             )
         found.append(_File(recording, folders))
     log_names("Where a file's label and its folder disagree, the folder decides", moved)
+    _check_nesting(found)
     return found
+
+
+def _check_nesting(files: list[_File]) -> None:
+    """Refuse attack/day2/file beside attack/file, where "attack" would be a device and "day2" a harmless class."""
+    labels = {key for file in files for key in file.own_labels}
+    for file in files:
+        if outer := [name for name in file.folders if _key(name) in labels - file.own_labels.keys()]:
+            raise UserError(
+                f"{file.recording.name} lies inside {outer[0]!r}, which is a label, but would be taken as "
+                f"{', '.join(map(repr, file.own_labels.values()))}; put it directly in the folder of its label"
+            )
 
 
 def _could_be_moved(file: _File, files: list[_File]) -> bool:
