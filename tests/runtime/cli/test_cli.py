@@ -206,16 +206,12 @@ def test_a_misplaced_address_shows_no_password(before):
 
 def test_scale_and_offset_correct_a_replay(tmp_path):
     true = simulate("router", "service", 6, 1)
-    paths = [
-        write_recording(replace(true, samples=samples), tmp_path, name)
+    replays = [
+        ["--replay", write_recording(replace(true, samples=samples), tmp_path, name)]
         for name, samples in {"true": true.samples, "off": (true.samples - 3) / 2}.items()
     ]
     labels = [
         [event["label"] for event in events(run("powerrt", "--model", DEMO, "--json", *options).stdout, "window")]
-        for options in (
-            ["--replay", paths[0]],
-            ["--replay", paths[1]],
-            ["--replay", paths[1], "--scale", 2, "--offset", 3],
-        )
+        for options in (replays[0], replays[1], [*replays[1], "--scale", 2, "--offset", 3])
     ]
     assert labels[0] == labels[2] != labels[1]
