@@ -107,6 +107,17 @@ def loop(count: int) -> Iterator[Position]:
         yield Index(turn, 0, count - 1)
 
 
+def zigzag(count: int) -> Iterator[Position]:
+    """Write a loop like `loop`, which runs backwards every other time, and so starts on what is still in the cache."""
+    function = current()
+    builder, direction = function.builder, function.preamble.alloca(I64)
+    function.preamble.store(I64(0), direction)
+    backwards = builder.load(direction)
+    builder.store(builder.not_(backwards), direction)
+    for turn in map(Index.of, loop(count)):
+        yield Index(builder.add(builder.xor(turn.value, backwards), builder.and_(backwards, I64(count))), 0, count - 1)
+
+
 def loops(shape: Sequence[int]) -> Iterator[tuple[Position, ...]]:
     """Write one nested loop per axis of `shape`."""
     if not shape:

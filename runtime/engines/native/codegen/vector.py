@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
 
 from runtime.engines.native.codegen.function import FLOAT, I32, current
 from runtime.engines.native.codegen.processors import intrinsic
@@ -16,6 +18,9 @@ ROUNDER = 1.5 * 2**23
 LN2_HIGH = 355 / 512  # short enough for its products with exponents to be exact
 LN2_LOW = math.log(2) - LN2_HIGH
 MIN_NORMAL = 2.0**-126
+# This polynomial is e ** r within 2e-7, for r within half of ln 2. It is exact at 0.
+_QUOTIENT = Chebyshev.interpolate(lambda r: np.expm1(r + 1e-12) / (r + 1e-12), 4, np.array([-0.5, 0.5]) * math.log(2))
+EXP_SERIES = [1.0, *_QUOTIENT.convert(kind=Polynomial).coef]
 
 
 def vector_of(element: ir.Type) -> ir.VectorType:
@@ -106,12 +111,9 @@ def rint(x: Vector) -> Vector:
 
 def exp(x: Vector) -> Vector:
     """Compute e ** x as 2 ** n * e ** r, with a small r. Results under 2e-38 may be 0, and over 2e38 infinite."""
-    builder, integers = current().builder, vector_of(I32)
     x = clip(x, -88, 89)
-    biased = x * math.log2(math.e) + (ROUNDER + 127)
-    n = biased - (ROUNDER + 127)
-    power = builder.bitcast(builder.shl(builder.bitcast(biased.value, integers), integers(23)), x.value.type)
-    return _polynomial(x - n * LN2_HIGH - n * LN2_LOW, [1 / math.factorial(k) for k in range(7)]) * Vector(power)
+    n, power = _nearest_power_of_two(x, math.log2(math.e))
+    return _polynomial(x - n * LN2_HIGH - n * LN2_LOW, EXP_SERIES) * power
 
 
 def log(x: Vector) -> Vector:
@@ -129,13 +131,28 @@ def log(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    """Compute the logistic function."""
-    return Vector.of(1) / (exp(-x) + 1)
+    """Compute the logistic function, with an absolute error of about 1e-7."""
+    return Vector.of(1) / (_quick_exp(x, -1) + 1)
 
 
 def tanh(x: Vector) -> Vector:
-    """Compute the hyperbolic tangent, with an absolute error of about 1e-7."""
-    return Vector.of(2) / (exp(x * -2) + 1) - 1
+    """Compute the hyperbolic tangent, with an absolute error of about 2e-7."""
+    return Vector.of(2) / (_quick_exp(x, -2) + 1) - 1
+
+
+def _quick_exp(x: Vector, factor: float) -> Vector:
+    """Compute e ** (factor * x). It is less exact than `exp` only far from 0, where a sigmoid is flat anyway."""
+    x, slope = clip(x, -80 / abs(factor), 80 / abs(factor)), factor * math.log2(math.e)
+    n, power = _nearest_power_of_two(x, slope)
+    return _polynomial(x * slope - n, [each * math.log(2) ** k for k, each in enumerate(EXP_SERIES)]) * power
+
+
+def _nearest_power_of_two(x: Vector, slope: float) -> tuple[Vector, Vector]:
+    """Return the integer n that is nearest to x * slope, and 2 ** n."""
+    builder, integers = current().builder, vector_of(I32)
+    biased = x * slope + (ROUNDER + 127)
+    power = builder.bitcast(builder.shl(builder.bitcast(biased.value, integers), integers(23)), x.value.type)
+    return biased - (ROUNDER + 127), Vector(power)
 
 
 def _polynomial(x: Vector, coefficients: list[float]) -> Vector:

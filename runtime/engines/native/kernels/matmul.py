@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from runtime.engines.native.codegen.function import FLOAT, I32, Variable, current, loop, loops, spans
+from runtime.engines.native.codegen.function import FLOAT, I32, Variable, current, loop, loops, spans, zigzag
 from runtime.engines.native.codegen.processors import PORTABLE
 from runtime.engines.native.codegen.tensor import Tensor, View, allocate, apply, constant
 from runtime.engines.native.codegen.vector import Vector, splat, vector_of
@@ -58,7 +58,8 @@ def integer_matmul(x: Tensor, zero: Tensor, weights: NDArray, rows: Callable[[Te
     shift = 128 if form.signed else 0
     a = rows((apply(lambda value: value - shift, x, dtype=np.int8) if shift else x).contiguous())
     require(a.shape[-1] == len(weights), "the shapes of a matrix product do not match")
-    padded = np.pad(weights, ((0, -len(weights) % 4), (0, 0)))
+    used = weights[: np.flatnonzero(weights.any(axis=1)).max(initial=0) + 1]  # Rows of zeros at the end add nothing.
+    padded = np.pad(used, ((0, -len(used) % 4), (0, 0)))
     words = constant(np.ascontiguousarray(padded.T).view(np.int32).T)  # four rows in each 32-bit word
     result = allocate((*a.shape[:-1], weights.shape[1]), np.int32)
     _multiply(a, words, result, partial(form.dot, current().builder))
@@ -97,9 +98,12 @@ def _multiply(a: Tensor, b: View, result: Tensor, multiply_add: MultiplyAdd) -> 
             panels, sums = (_panels(each[..., start:stop], size) for each in (source, result))
             panels = _packed(panels.value) if b.buffer.constant else panels
             panels = panels.broadcast((*batch, *panels.shape[-3:]))
-            for *place, number in loops(panels.shape[:-2]):
-                left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
-                _panel(left.stored(), right.stored(), total.stored(), height, multiply_add)
+            for place in loops(batch):
+                for number in zigzag(
+                    panels.shape[-3]
+                ):  # An LSTM reads the same weights at every step.
+                    left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
+                    _panel(left.stored(), right.stored(), total.stored(), height, multiply_add)
 
 
 def _panels(x: Tensor, width: int) -> Tensor:
