@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu demo-model
+.PHONY: demo test test-gpu demo-model onset-model
 
 demo: .venv/train
 	mkdir -p demo
@@ -22,6 +22,10 @@ test-gpu:
 demo-model: .venv/train
 	mkdir -p demo
 	cd demo && $(BIN)/python -m export --int8 --data simulated --out ../runtime/demo.onnx
+
+# POWERIDS is a clone of https://github.com/SafeNetIoT/PowerIDS.
+onset-model: .venv/train
+	$(BIN)/python -m train.models.plug.pretrain $(POWERIDS)
 
 .venv/train .venv/dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ from typer import Option
 from firmware_bridge import UserError
 from firmware_bridge.cli import new_app, option_group, run_app
 from train.data.sources import Source
-from train.options import Device, Model, Seed, Window, data_options
+from train.options import Device, FalseAlarms, Model, Seed, Window, data_options
 
 app = new_app()
 
@@ -26,7 +26,7 @@ def export(
     max_loss: Annotated[float, Option(min=0, metavar="POINTS", help="Of accuracy, and of any class's recall.")] = 1.0,
     max_size: Annotated[float | None, Option(min=0, metavar="KB", help="Implies --compress.")] = None,
     max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Implies --compress.")] = None,
-    false_alarms: Annotated[float, Option(min=1e-6, metavar="N", help="The budget of false alarms per day.")] = 1.0,
+    false_alarms: FalseAlarms = 1.0,
     window: Window = None,
     seed: Seed = None,
     device: Device = None,

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from runtime import Model
 from runtime.card import KnownAnswer
-from runtime.watch.input_range import level_and_std
+from runtime.watch.input_range import levels_and_stds
 from train.data import Windows
 
 TOLERANCES = {"float32": 0.02, "float16": 0.05, "int8": 0.05}  # Rounding may change the votes of a few trees.
@@ -14,11 +14,11 @@ CANDIDATES, KEPT, NUDGES = 48, 4, 8
 
 def known_answers(model: Model, train: Windows, tolerance: float) -> tuple[KnownAnswer, ...]:
     """Choose windows that lie away from thresholds, so that rounding cannot move them, and that differ most."""
-    levels_and_stds = [level_and_std(window) for window in train.subsample(CANDIDATES).samples()]
-    floor = max(std for _, std in levels_and_stds) / 10 or 1.0
+    levels, stds = levels_and_stds(train.subsample(CANDIDATES).samples())
+    floor = max(stds) / 10 or 1.0
     candidates = [
         KnownAnswer(seed, float(f"{level:.3g}"), float(f"{max(std, floor):.2g}"))
-        for seed, (level, std) in enumerate(levels_and_stds)
+        for seed, (level, std) in enumerate(zip(levels, stds, strict=True))
     ]
     windows = np.array([candidate.window(model.window) for candidate in candidates])
     answers, random = model.predict(windows), np.random.default_rng(0)

@@ -15,12 +15,16 @@ from runtime import Card, Model
 from runtime.engines.onnxruntime_cpu import open_session, session_options
 from runtime.profiling.hardware import processor
 from runtime.profiling.timing import measure
+from runtime.watch.cusum import evidence_of
 from train.data import Split
 from train.evaluation import evaluate
 from train.evaluation.describe import shortcomings
+from train.evaluation.sensitivity import smallest_rise
+from train.evaluation.states import normal_states
 from train.models.fitted import FittedModel
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
+MIN_PROVING_SECONDS = 120
 
 Lines = list[tuple[str, str]]  # Each is a heading and its text.
 
@@ -50,8 +54,15 @@ def print_report(
     lines.append(("size", f"{len(exported.content) / 1e3:,.1f} kB"))
     lines.append(("engine", on_cpu.engine.description))
     lines.append(("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs, on one thread of {processor()}"))
-    lines += _alarm_lines(card, before, after)
+    lines += [*_alarm_lines(card, before, after), *_sensitivity_lines(on_cpu, split)]
+    lines += [("note", note) for note in card.notes]
     caveats = shortcomings(after.answers)
+    assert card.alarm
+    if (seconds := card.alarm.normal_seconds) < MIN_PROVING_SECONDS:
+        caveats.append(
+            f"only {seconds:.0f} s of normal data were held out, which cannot rule out a false alarm every "
+            f"{seconds / 3:.0f} s; the device will alarm on whatever it has not yet shown, so record an hour or more"
+        )
     if after.answers.windows.hostile.any() and not after.caught:
         caveats.append("it raised no alarm on any validation incident; they may be too short or too faint for it")
     lines += [*(("warning", caveat) for caveat in caveats), *notes]
@@ -62,7 +73,8 @@ def _alarm_lines(card: Card, before: Performance, after: Performance) -> Lines:
     alarm = card.alarm
     assert alarm
     basis = f"{alarm.normal_seconds / 60:.1f} minutes of held-out normal data"
-    windows = math.ceil(alarm.threshold / (alarm.clip - alarm.allowance))
+    windows = math.ceil(alarm.threshold / evidence_of(alarm.clip, alarm) * card.tail / card.default_hop)
+    seconds = windows * card.default_hop / card.rate_hz
     caught = (
         f"{after.caught} of {after.incidents} incidents are caught ({before.caught} before) and "
         if after.incidents
@@ -70,9 +82,18 @@ def _alarm_lines(card: Card, before: Performance, after: Performance) -> Lines:
     )
     return [
         ("alarms", f"set for {alarm.false_alarms_per_day:g} false per day, from {basis}"),
-        ("", f"an alarm takes at least {windows} hostile windows, {windows * card.tail / card.rate_hz:.3g} s"),
+        ("", f"the threshold is {alarm.threshold:.1f}, and takes at least {windows} hostile windows, {seconds:.3g} s"),
         ("", f"in validation, {caught}{after.false_alarms} false alarms are raised"),
     ]
+
+
+def _sensitivity_lines(model: Model, split: Split) -> Lines:
+    lines, unit = [], f" {model.unit}" if model.unit else ""
+    for name, state in normal_states(split.train).items():
+        found = smallest_rise(model, state)
+        text = found and f"a lasting rise of {found.rise:.2g}{unit} alarms after {found.seconds:.3g} s"
+        lines.append(("sees", f"{name}: {text or 'no lasting rise is told apart from none'}"))
+    return lines
 
 
 def integer_kernels(content: bytes) -> Counter[str]:

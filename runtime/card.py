@@ -40,7 +40,7 @@ class AlarmSettings(Struct, frozen=True):
 
     threshold: Annotated[float, Meta(gt=0, le=1e8)]
     clip: Annotated[float, Meta(ge=1, le=100)]
-    allowance: NotNegative
+    allowance: Annotated[float, Meta(ge=-100)]
     false_alarms_per_day: float = field(name="false_alarms_a_day")  # The threshold was set for this budget.
     normal_seconds: float  # The threshold rests on this much held-out normal data.
 
@@ -60,28 +60,47 @@ class KnownAnswer(Struct, frozen=True):
         return (self.level + self.std * (0.7 * noise + swing)).astype(np.float32)
 
 
+class NormalState(Struct, frozen=True):
+    """One way in which a device behaves normally. A second sensor is calibrated against it."""
+
+    name: str
+    level: float
+    level_std: NotNegative  # Between windows.
+    bands: tuple[float, ...]  # The logarithm of the activity in each frequency band.
+    band_stds: tuple[NotNegative, ...]
+
+
 class Card(Struct, frozen=True, kw_only=True):
     """Everything that the runtime needs besides the graph. docs/export.md describes the stored keys."""
 
     format: Annotated[int, Meta(ge=1)] = FORMAT
     model: str
+    for_slow_plug: bool = False  # The model's variant for slow plugs was fitted.
     classes: tuple[str, ...]
     hostile: tuple[str, ...]
     window: Length
     tail: Length  # A window's label is about this many of its last samples, usually all.
+    hop: Annotated[int, Meta(ge=1, le=MAX_WINDOW)] | None = None  # By default the tail.
     rate_hz: Annotated[float, Meta(ge=1e-6, le=1e9)]
     unit: Annotated[str, Meta(pattern="^[WA]$")] | None
     trained_on: Origin
     training_range: TrainingRange = field(name="familiar")
     normal: dict[str, tuple[float, float, float]] = {}  # Each summary statistic's low, median and high value.
+    states: Annotated[tuple[NormalState, ...], Meta(max_length=256)] = ()
     alarm: AlarmSettings | None = None
     accuracy: dict[str, float] = {}  # The key is the held-out part.
     target: str = "cpu"
     precision: str = "float32"
     layers: dict[str, str] = {}  # Each layer's precision.
     compression: str | None = None
+    notes: tuple[str, ...] = ()  # What a user should know about this model, such as the credit for a pretrained part.
     known_answers: Annotated[tuple[KnownAnswer, ...], Meta(max_length=64)] = ()
     tolerance: Annotated[float, Meta(ge=0, le=0.25)] = 0.0
+
+    @property
+    def default_hop(self) -> int:
+        """The samples from one window's start to the next, unless the user chooses another number."""
+        return self.hop or self.tail
 
     def describe(self) -> str:
         """Return one line that names the model, its precision, its input and its training data."""
@@ -112,8 +131,8 @@ def _fault(card: Card) -> str | None:
     classes, seen = set(card.classes), card.training_range
     if len(classes) < max(len(card.classes), 2) or not set(card.hostile) < classes:
         return "it needs two or more different classes, some of which are not hostile"
-    if card.tail > card.window:
-        return "its tail is longer than its window"
+    if not card.default_hop <= card.tail <= card.window:
+        return "its tail is longer than its window, or its hop is longer than its tail"
     if seen.level[0] > seen.level[1] or seen.std[0] > seen.std[1]:
         return "its familiar range is upside down"
     if not card.alarm or card.alarm.allowance >= card.alarm.clip:

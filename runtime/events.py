@@ -40,6 +40,8 @@ class Verdict(DeviceEvent, tag="window"):
     probabilities: dict[str, float]
     latency_us: float
     simulated: bool
+    evidence: float  # The device's sum after this window. An alarm is raised when it reaches the threshold.
+    threshold: float
 
     def answer(self) -> str:
         """Return the label, with its probability if it is one of the model's classes."""
@@ -47,7 +49,8 @@ class Verdict(DeviceEvent, tag="window"):
 
     def describe(self) -> str:
         note = "  (simulated)" if self.simulated else ""
-        return f"{self.start:>9}  {self.answer():<20} {self.latency_us:7.0f} µs{note}"
+        evidence = f"evidence {self.evidence:4.1f} of {self.threshold:.1f}"
+        return f"{self.start:>9}  {self.answer():<20} {self.latency_us:7.0f} µs  {evidence}{note}"
 
 
 class Gap(DeviceEvent):
@@ -79,9 +82,11 @@ class Clear(DeviceEvent):
 
     start: int
     reason: str  # The reason of the alarm that has ended.
+    label: str | None = None  # What all the windows of an attack say together, which is surer than its first few.
 
     def describe(self) -> str:
-        return f"{self.start:>9}  clear: no longer {self.reason}"
+        renamed = f"; taken as a whole, it was {self.label}" if self.label not in (None, self.reason) else ""
+        return f"{self.start:>9}  clear: no longer {self.reason}{renamed}"
 
 
 class Notice(DeviceEvent):

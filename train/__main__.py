@@ -8,7 +8,7 @@ from typer import Context, Option
 from firmware_bridge.cli import new_app, option_group, run_app
 from firmware_bridge.text import printable
 from train.data.sources import Source
-from train.options import Device, Model, Seed, Window, data_options
+from train.options import Device, FalseAlarms, Model, Seed, Window, data_options
 
 app = new_app()
 
@@ -37,6 +37,7 @@ def train(
         fitted, split = load_or_train(name, source, dataset, window, seed)
         scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in fitted.card.accuracy.items())
         findings = ([f"accuracy on {scores}"] if scores else []) + shortcomings(evaluate(fitted, split.validation))
+        findings += fitted.card.notes
         print(printable(f"{fitted.card.describe()}: {'; '.join(findings)}"), flush=True)
 
 
@@ -45,7 +46,7 @@ def train(
 def benchmark(
     asked: Source,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="By default the paper's eight.")] = None,
-    regime: Annotated[list[str] | None, Option(metavar="NAME", help="single, cross, lodo or family.")] = None,
+    regime: Annotated[list[str] | None, Option(metavar="NAME", help="Such as cross, lodo, adapt or calibrate.")] = None,
     device: Annotated[list[str] | None, Option(metavar="NAME", help="Those to test alone or to leave out.")] = None,
     seed: Annotated[list[int] | None, Option(min=0, max=2**31, metavar="N", help="By default 42, 43 and 44.")] = None,
     folds: Annotated[int | None, Option(min=0, max=20, metavar="N", help="By default 5; 0 for none.")] = None,
@@ -56,6 +57,7 @@ def benchmark(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread over a Dask cluster.")] = None,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="By default under reports/.")] = None,
     window: Window = None,
+    false_alarms: FalseAlarms = 1.0,
 ) -> None:
     """Run the paper's evaluation. --model, --regime, --device and --seed can be repeated."""
     from train.benchmark.grid import plan, run_grid
@@ -63,7 +65,7 @@ def benchmark(
     from train.runs import resolve_source
 
     _, dataset, _ = resolve_source(asked)
-    experiments = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published)
+    experiments = plan(dataset, model, regime, device, seed, folds, epochs, window, quick, as_published, false_alarms)
     publish(dataset, run_grid(dataset, experiments, jobs, scheduler), out)
 
 

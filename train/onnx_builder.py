@@ -11,6 +11,7 @@ from onnx_ir.passes import common as passes
 
 from runtime import Predict
 from runtime.engines.onnxruntime_cpu import open_session
+from train.tree_ensemble import Trees, as_ensemble
 
 Value = ir.Value
 OPSETS = {"": 18, "ai.onnx.ml": 5, "com.microsoft": 1}
@@ -56,6 +57,10 @@ class Graph:
     def smallest(self, x: Value, length: int) -> Value:
         """Return the minimum [batch, 1] of each row of `x` [batch, length]."""
         return self.op.ReduceMin(x, [1])
+
+    def sum_trees(self, features: Value, trees: Trees) -> Value:
+        """Return the sum [batch, classes] of the scores of the leaves that each window reaches."""
+        return as_ensemble(self, features, trees)
 
     def finish(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes these float32 `outputs`, without the nodes that they do not need."""

@@ -9,8 +9,9 @@ from firmware_bridge.text import valid_unicode
 from train.data.sources import Source
 
 Model = Annotated[str, Option(metavar="NAME", help="edge, baseline, one of the paper's such as cnn_rf, or all.")]
-Window = Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default 1.5 s, within 30 to 7500.")]
+Window = Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default 1.5 s, or 2 min on a plug.")]
 Seed = Annotated[int | None, Option(min=0, max=2**31, metavar="N", help="By default 42.")]
+FalseAlarms = Annotated[float, Option(min=1e-6, metavar="N", help="The budget of false alarms per day.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="Take only this device's recordings.")]
 
 

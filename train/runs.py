@@ -28,6 +28,7 @@ from train.models import MODELS
 from train.models.estimator import EstimatorHead
 from train.models.fit import fit, prepare, recipe_key
 from train.models.fitted import FittedModel
+from train.models.layout import lay_out
 from train.progress import log
 
 RUNS = Path("runs")
@@ -39,8 +40,8 @@ def load_or_train(
     name: str, source: Source, data: Dataset, window: int | None, seed: int | None
 ) -> tuple[FittedModel, Split]:
     """Return the run with these settings on this very data, and its split. It is trained now if there is none."""
-    window, seed = window or data.default_window, SEED if seed is None else seed
-    split = prepare(data, window, MODELS[name].normal_only)
+    laid_out, seed = lay_out(data, name, window), SEED if seed is None else seed
+    split = prepare(laid_out, window := laid_out.default_window, MODELS[name].normal_only)
     origin = f"simulated-{data.digest[:10]}" if data.simulated else data.digest[:10]
     folder = RUNS / f"{name}-{origin}-w{window}-s{seed}-r{recipe_key(name)}"
     with locked(folder.name):  # Another command that wants this run waits here, and then takes it.
@@ -119,14 +120,14 @@ def read_run(folder: Path) -> FittedModel:
     remedy = "delete it, and it will be trained again"
     card = read_card((folder / "card.json").read_bytes(), f"the run {folder}", remedy)
     try:
-        spec, weights = MODELS[card.model], dict(np.load(folder / "weights.npz"))
+        (encoder, head), weights = MODELS[card.model].parts(card.for_slow_plug), dict(np.load(folder / "weights.npz"))
         own = {key: weights[key] for key in weights.pop(HEAD_KEYS)} if HEAD_KEYS in weights else weights
-        head = dataclasses.replace(spec.head, weights=own)
+        head = dataclasses.replace(head, weights=own)
         if isinstance(head, EstimatorHead):
             head = dataclasses.replace(head, converted=onnx.load_from_string((folder / "head.onnx").read_bytes()))
     except (OSError, KeyError, ValueError, EOFError, BadZipFile, DecodeError):
         raise UserError(f"the run {folder} is damaged; {remedy}") from None
-    return FittedModel(card, dataclasses.replace(spec.encoder, weights=weights), head)
+    return FittedModel(card, dataclasses.replace(encoder, weights=weights), head)
 
 
 def _encode_source(source: Source) -> bytes:

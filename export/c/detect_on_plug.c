@@ -55,12 +55,13 @@ static float judge(const char **label) {
         if (probabilities[index] > probabilities[best]) best = index;
     }
     *label = labels[best];
-    return fminf(fmaxf(logf(hostile / benign), -POWERRT_ALARM_CLIP), POWERRT_ALARM_CLIP) - POWERRT_ALARM_ALLOWANCE;
+    const float odds = fminf(fmaxf(logf(hostile / benign), -POWERRT_ALARM_CLIP), POWERRT_ALARM_CLIP);
+    return fminf(fmaxf(odds - POWERRT_ALARM_ALLOWANCE, -0.4f * POWERRT_ALARM_CLIP), POWERRT_ALARM_CLIP);
 }
 
 /* Never returns. Sampling pauses while a window is judged, so windows do not quite touch. */
 void powerrt_guard(const powerrt_ina *sensor) {
-    const float ceiling = POWERRT_ALARM_THRESHOLD + 3 * POWERRT_ALARM_CLIP;
+    const float ceiling = POWERRT_ALARM_THRESHOLD + 0.8f * POWERRT_ALARM_CLIP;
     const float unjudged = 0.4f * POWERRT_ALARM_THRESHOLD;
     const float unfamiliar = fmaxf(unjudged, POWERRT_ALARM_CLIP - POWERRT_ALARM_ALLOWANCE);
     float evidence = 0;

@@ -8,8 +8,9 @@ from export.to_onnx.layers.base import Layers
 from export.to_onnx.trees import round_leaves
 from train.models.fitted import FittedModel, GraphHead
 from train.models.networks import Linear
-from train.models.trees import TreeHead, Trees
+from train.models.trees import TreeHead
 from train.onnx_builder import Value
+from train.tree_ensemble import Trees
 
 
 def head_probabilities(g: Layers, x: Value, model: FittedModel, is_real: NDArray[np.bool_] | None) -> Value:

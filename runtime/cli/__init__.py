@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 from firmware_bridge.cli import new_app, run_app
-from runtime.cli import bench, record, watch
+from runtime.cli import bench, calibrate, record, watch
 
 app = new_app()
 app.callback(invoke_without_command=True)(watch.watch_command)
 app.command("record")(record.record_command)
 app.command("ports")(record.ports_command)
+app.command("calibrate")(calibrate.calibrate_command)
 app.command("bench")(bench.bench_command)
 
 

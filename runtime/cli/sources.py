@@ -30,7 +30,7 @@ def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> 
     if seconds < window_seconds:
         raise UserError(f"{path} lasts {seconds:.3g} s and one window takes {window_seconds:.3g} s; record more")
     return stream.replay(
-        recording, rate_hz, block=round(64 * min(hop or card.tail, card.window) * rate_hz / card.rate_hz)
+        recording, rate_hz, block=round(64 * min(hop or card.default_hop, card.window) * rate_hz / card.rate_hz)
     )
 
 

@@ -39,7 +39,7 @@ def watch_command(
     ] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or tensorrt; by default the file's.")] = None,
     engine: EngineName = None,
-    hop: Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default the window.")] = None,
+    hop: Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default the model's own.")] = None,
     count: Annotated[int | None, Option(min=1, metavar="N", help="Stop after this many windows.")] = None,
     json: Json = False,
     alarms: Annotated[Path, Option(metavar="FOLDER", help="Where a port's alarms are saved.")] = Path("alarms"),

@@ -41,10 +41,10 @@ def save_capture(watch: Watch, folder: Path, event: Event) -> None:
 def _as_recording(device: DeviceState, label: str) -> Recording:
     """Join the windows, taking from each only the samples that the one before did not hold."""
     card, block = device.card, device.input.block
-    assert block
+    assert block and device.incident
     pieces: list[Floats] = []
     gaps, length = [], 0
-    for window in device.alarm_windows:
+    for window in device.incident.windows:
         continues = bool(pieces) and not window.after_gap and device.hop <= card.window
         if pieces and not continues:
             gaps.append(length)

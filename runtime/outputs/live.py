@@ -18,9 +18,9 @@ from runtime.outputs import Send
 from runtime.watch import Watch
 from runtime.watch.device_state import DeviceState
 
-COLUMNS = ("Plug", "Trace", "Level", "Verdict", "State", "Rate", "Lost", "Latency")
+COLUMNS = ("Plug", "Trace", "Level", "Verdict", "Evidence", "State", "Rate", "Lost", "Latency")
 BARS = "▁▂▃▄▅▆▇"
-TRACE_POINTS, OTHER_COLUMNS = 40, 100
+TRACE_POINTS, OTHER_COLUMNS = 40, 112
 RATE_SECONDS = 10  # The rate that is shown is counted over this long.
 STATE_STYLES = {LEARNING: "yellow", GUARDED: "green", ALARM: "bold red", BLIND: "bold red"}
 STYLES = {Alarm: "bold red", Clear: "green", Gap: "yellow"}
@@ -70,16 +70,19 @@ class _View:
         if rate_hz and recent and recent[-1].time - recent[0].time > RATE_SECONDS / 2:
             rate_hz = (recent[-1].received - recent[0].received) / (recent[-1].time - recent[0].time)
         state = device.state
-        reasons = ", ".join(alarm.reason for alarm in device.open_alarms if alarm.reason != state)
+        latest = {device.alarm.reason: device.incident.label} if device.alarm and device.incident else {}
+        reasons = ", ".join(latest.get(each.reason, each.reason) for each in device.open_alarms if each.reason != state)
+        verdict = device.verdict
         return [
             Text(printable(device.name)),
             Text(_trace(levels[-self._points :]), "red" if state in (ALARM, BLIND) else "cyan", no_wrap=True),
             Text(f"{levels[-1]:.4g} {block.unit or ''}" if levels and block else ""),
             _verdict(device),
+            Text(f"{verdict.evidence:.1f} of {verdict.threshold:.1f}" if verdict else ""),
             Text(printable(f"{state}: {reasons}" if reasons else state), STATE_STYLES[state]),
             Text(f"{float(f'{rate_hz:.2g}'):g} Hz"),
             Text(f"{device.lost} in {device.gaps} gaps" if device.gaps else "0"),
-            Text(f"{verdict.latency_us:.0f} µs" if (verdict := device.verdict) else ""),
+            Text(f"{verdict.latency_us:.0f} µs" if verdict else ""),
         ]
 
 

@@ -39,15 +39,16 @@ class Timer:
         self._windows = 0
         self._total_us = 0.0
 
-    def call(self, predict: Predict, windows: Floats) -> tuple[Floats, float]:
-        """Return the answer of `predict` and the microseconds that it took."""
+    def call(self, predict: Predict, windows: Floats, per_window: bool = False) -> tuple[Floats, float]:
+        """Return the answer of `predict` and the microseconds that it took, in all or `per_window`."""
         began = time.perf_counter_ns()
         answer = predict(windows)
         elapsed_us = (time.perf_counter_ns() - began) / 1e3
-        self._calls[float(f"{elapsed_us:.3g}")] += 1
+        shares = len(windows) if per_window else 1
+        self._calls[float(f"{elapsed_us / shares:.3g}")] += shares
         self._windows += len(windows)
         self._total_us += elapsed_us
-        return answer, elapsed_us
+        return answer, elapsed_us / shares
 
     def latency(self) -> Latency | None:
         """Return the percentiles so far, or None before the first call."""

@@ -3,10 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import repeat, zip_longest
 
 import numpy as np
 
-from firmware_bridge import stream
+from firmware_bridge import Floats, stream
 from runtime.events import Alarm, DeviceEvent, Gap, Summary, Timing, Verdict
 from runtime.model import Model
 from runtime.profiling.timing import Timer
@@ -15,8 +16,10 @@ from runtime.watch.preprocessor import PendingWindow
 
 TIMING_PERIOD_SECONDS = 2.0
 TIMING_CALLS = 20
+SAMPLES_PER_CALL = 1 << 20  # This bounds memory, however small the hop is.
+UNSTEADY_FORMAT = "its rate or unit keeps changing"
 
-Steps = Iterator[DeviceEvent | PendingWindow]
+Pending = dict[DeviceState, list[PendingWindow | Gap]]
 
 
 class Watch:
@@ -67,43 +70,46 @@ class Watch:
         )
 
     def _events(self, batch: stream.Batch) -> Iterator[DeviceEvent]:
-        by_model: dict[Model, dict[DeviceState, stream.Batch]] = {}
+        by_source: dict[str, stream.Batch] = {}
         for item in batch:
-            device = self.devices.get(item.source) or self.add(item.source)
-            by_model.setdefault(device.model, {}).setdefault(device, []).append(item)
+            by_source.setdefault(item.source, []).append(item)
         now = time.monotonic()
-        for model, by_device in by_model.items():
-            yield from self._judge(
-                model, {device: self._preprocess(device, items) for device, items in by_device.items()}
-            )
+        for items in zip_longest(*by_source.values()):
+            yield from self._take_one_each([item for item in items if item])
         for device in self.devices.values():
             yield from device.check_clock(now)
 
-    def _judge(self, model: Model, unfinished: dict[DeviceState, Steps]) -> Iterator[DeviceEvent]:
-        """Advance each device to its next window, run those windows through the model in one call, and repeat."""
-        while unfinished:
-            windows: dict[DeviceState, PendingWindow] = {}
-            for device, steps in unfinished.items():
-                for step in steps:
-                    if isinstance(step, PendingWindow):
-                        windows[device] = step
-                        break
-                    yield step
-            unfinished = {device: unfinished[device] for device in windows}
-            if windows:
-                answers, latency_us = self.timer.call(model.predict, np.array([w.samples for w in windows.values()]))
-                for (device, window), probabilities in zip(windows.items(), answers, strict=True):
-                    yield from device.judge(window, probabilities, latency_us)
-
-    def _preprocess(self, device: DeviceState, items: stream.Batch) -> Steps:
+    def _take_one_each(self, items: stream.Batch) -> Iterator[DeviceEvent]:
+        """Take one item from each of several sources. All their windows go through each model in one call."""
+        by_model: dict[Model, Pending] = {}
         for item in items:
+            device = self.devices.get(item.source) or self.add(item.source)
             if isinstance(item, stream.Gap):
                 yield from device.interrupt(item)
                 continue
-            yield from device.receive(item)
+            found, by_model.setdefault(device.model, {})[device] = device.receive(item)
+            yield from found
             if device.input.mismatch and time.monotonic() >= self._timing_due.get(device.name, 0):
                 self._timing_due[device.name] = time.monotonic() + TIMING_PERIOD_SECONDS
                 yield self._timing_only(device.model, item)
+        for model, pending in by_model.items():
+            yield from self._judge(model, pending)
+
+    def _judge(self, model: Model, pending: Pending) -> Iterator[DeviceEvent]:
+        usable = [each.samples for windows in pending.values() for each in windows if isinstance(each, PendingWindow)]
+        answers = self._answers(model, usable)
+        for device, windows in pending.items():
+            for each in windows:
+                yield from device.skip(each) if isinstance(each, Gap) else device.judge(each, *next(answers))
+            yield from device.check_silence(device.input.received, device.input.received, UNSTEADY_FORMAT)
+
+    def _answers(self, model: Model, windows: list[Floats]) -> Iterator[tuple[list[float], float]]:
+        """Yield each window's probabilities and latency. Nobody waits for a replay's call, so its windows share it."""
+        step = max(SAMPLES_PER_CALL // model.window, 1)
+        for first in range(0, len(windows), step):
+            batch = np.array(windows[first : first + step])
+            answers, latency_us = self.timer.call(model.predict, batch, per_window=not self._live)
+            yield from zip(answers.tolist(), repeat(round(latency_us, 1)))
 
     def _timing_only(self, model: Model, block: stream.Block) -> Timing:
         window = model.card.known_answers[0].window(model.window)[None]

@@ -3,22 +3,18 @@
 import math
 import shlex
 import time
-from collections import deque
-from collections.abc import Iterator
 
-import numpy as np
-
-from firmware_bridge import Floats, stream
+from firmware_bridge import stream
 from runtime import events
 from runtime.events import BLIND, SILENT, UNFAMILIAR, UNVALIDATED, Alarm, Clear, DeviceEvent, Gap, Notice, Verdict
 from runtime.model import Model
 from runtime.watch.coverage import Coverage
-from runtime.watch.cusum import CALM_WINDOWS, Cusum
-from runtime.watch.explain import explain
+from runtime.watch.cusum import Cusum
+from runtime.watch.incident import Incident
 from runtime.watch.input_range import RangeCheck
-from runtime.watch.preprocessor import PendingWindow, Preprocessor
+from runtime.watch.preprocessor import BAD_SAMPLE, PendingWindow, Preprocessor
 
-MAX_ALARM_WINDOWS = 16
+CALM_WINDOWS = 4  # A device is guarded after this many windows' time with no evidence.
 SILENT_WINDOWS = 3  # A source is silent after this many windows' time with none that is usable.
 GRACE_SECONDS = 12  # By the wall clock it gets this much longer, since samples are held while their rate is measured.
 SIMULATED_MODEL = "the model was trained on simulated data and this source is not the simulator"
@@ -29,26 +25,26 @@ TOO_SLOW = "its samples keep coming more slowly than its stated rate"
 class DeviceState:
     """Turns what one source delivers, and the model's answers on its windows, into events.
 
-    The events of one step are listed before the first is yielded, so that each already shows the state after the step.
+    Each method lists the events of one step, so that each event can show the state after that step.
     """
 
     def __init__(self, name: str, model: Model, hop: int | None, live: bool) -> None:
         card = model.card
         assert card.alarm
-        self.name, self.model, self.card, self.hop, self._live = name, model, card, hop or card.tail, live
+        self.name, self.model, self.card, self.hop, self._live = name, model, card, hop or card.default_hop, live
         self.input = Preprocessor(card, self.hop)
         self.lost = self.gaps = 0
         self.down = False
         self._verdict: Verdict | None = None
         self.alarm: Alarm | None = None  # The open alarm for an attack.
-        self.alarm_windows: deque[PendingWindow] = deque(maxlen=MAX_ALARM_WINDOWS)  # Since the evidence was last 0.
+        self.incident: Incident | None = None  # It lasts for as long as there is evidence.
         self._blind: dict[str, Alarm] = {}  # The open alarms for not being able to judge, by reason.
         # A model from simulated data raises alarms only for a source that has shown itself to be the simulator.
         self._may_alarm = not card.trained_on.simulated
         self._cusum, self._coverage = Cusum(card.alarm, self.hop / card.tail), Coverage()
-        self._range = RangeCheck(card.training_range)
+        self._range = RangeCheck(card.training_range, card.window)
         self._period = max(card.window, self.hop)  # One window's time, in the model's samples.
-        self._calm_samples, self._slow_until = 0, 0.0
+        self._threshold, self._calm_samples, self._slow_until = round(card.alarm.threshold, 2), 0, 0.0
         self._usable_end, self._usable_time = 0, time.monotonic()  # Where and when the last usable window ended.
 
     @property
@@ -83,113 +79,121 @@ class DeviceState:
     def _unreadable_cause(self) -> str | None:
         return self.input.mismatch or (SIMULATED_MODEL if self.unvalidated else None)
 
-    def interrupt(self, gap: stream.Gap) -> Iterator[DeviceEvent]:
+    def interrupt(self, gap: stream.Gap) -> list[DeviceEvent]:
         """Take a gap in the source's samples."""
         self.gaps, self.lost, self.down = self.gaps + 1, self.lost + (gap.lost or 0), gap.down
-        self.input.restart()
+        self.input.restart(keep_history=not gap.down)
         self._usable_end -= gap.lost or 0  # Positions count only the samples that came, but lost ones took time too.
         event = Gap(self.name, self.input.received, gap.reason, gap.lost)
-        alarms = list(self._check_silence(event.start, event.start, gap.reason))
+        found = [event, *self.check_silence(event.start, event.start, gap.reason)]
         if gap.slow_seconds:
             self._slow_until = event.start + gap.slow_seconds * self.card.rate_hz * self.input.step
-            alarms += self._set_blind(BLIND, TOO_SLOW, event.start)
-        yield from [event, *alarms]
+            found += self._set_blind(BLIND, TOO_SLOW, event.start)
+        return found
 
-    def receive(self, block: stream.Block) -> Iterator[DeviceEvent | PendingWindow]:
-        """Take a block of samples. Each window that this yields must be passed to `judge` before going on."""
+    def receive(self, block: stream.Block) -> tuple[list[DeviceEvent], list[PendingWindow | Gap]]:
+        """Take a block of samples. Return its first events, and its windows, which go to `judge` or `skip` in turn."""
         start, known_cause = self.input.received, self.input.block and self._unreadable_cause
-        self.down, items = False, self.input.push(block)
+        self.down, windows, found = False, self.input.push(block), list[DeviceEvent]()
         self._may_alarm = self._may_alarm or not self.unvalidated
         if cause := self._unreadable_cause:
-            yield from [*([] if known_cause else [self._notice(cause)]), *self._set_blind(BLIND, cause, start)]
+            found += [*([] if known_cause else [self._notice(cause)]), *self._set_blind(BLIND, cause, start)]
         if self.input.mismatch:
             self._usable_end = self.input.received
-            yield from self._set_blind(SILENT, None, start)
-        for item in items:
-            end = item.start + round(self.card.window * self.input.step)
-            if isinstance(item, Gap):
-                yield from [item, *self._check_silence(item.start, end, item.reason)]
-            else:
-                self._mark_usable(item, end)
-                yield item
-        yield from self._check_silence(self.input.received, self.input.received, "its rate or unit keeps changing")
+            found += self._set_blind(SILENT, None, start)
+        return found, windows
 
-    def check_clock(self, now: float) -> Iterator[DeviceEvent]:
-        """Raise an alarm if a live source has given no usable window for too long, whatever the cause."""
-        seconds = now - self._usable_time
-        if (
-            self._live
-            and not self._blind
-            and seconds > SILENT_WINDOWS * self._period / self.card.rate_hz + GRACE_SECONDS
-        ):
-            yield from self._set_blind(SILENT, f"no usable window for {seconds:.0f} s", self.input.received)
+    def skip(self, gap: Gap) -> list[DeviceEvent]:
+        """Take a window that gets no verdict."""
+        return [gap, *self.check_silence(gap.start, self._end(gap.start), gap.reason)]
 
-    def judge(self, window: PendingWindow, probabilities: Floats, latency_us: float) -> Iterator[DeviceEvent]:
-        """Take the model's probabilities [classes] for `window`, and yield its verdict and any alarm or clear."""
-        card, unfamiliar = self.card, self._range.out_of_range_reason(window.samples, self.hop)
-        scores = dict(zip(card.classes, probabilities.tolist(), strict=True))
-        if not math.isfinite(sum(scores.values())):
+    def judge(self, window: PendingWindow, probabilities: list[float], latency_us: float) -> list[DeviceEvent]:
+        """Take the model's probabilities for `window`, and return its verdict and any alarm or clear."""
+        card, unvalidated, start = self.card, self.unvalidated, window.start
+        unfamiliar = self._range.out_of_range_reason(window.level, window.std, self.hop)
+        if not math.isfinite(sum(probabilities)):
             unfamiliar = "the model gives no finite answer for it"
-        label = UNVALIDATED if self.unvalidated else UNFAMILIAR if unfamiliar else max(scores, key=scores.__getitem__)
-        self._verdict = Verdict(self.name, window.start, label, scores, round(latency_us, 1), card.trained_on.simulated)
-        is_evidence = not (self.unvalidated or (unfamiliar and self._unit_may_be_wrong(window)))
-        alarms = list(self._add_evidence(window, scores, unfamiliar)) if is_evidence else []
-        yield from [self._verdict, *alarms, *self._review_blindness(window.start)]
+        scores, alarms = dict(zip(card.classes, probabilities, strict=True)), []
+        if unfamiliar and self._unit_may_be_wrong(window):
+            self._calm_samples = 0
+        elif not unvalidated:
+            alarms = self._add_evidence(window, scores, unfamiliar)
+        if window.is_patched:
+            return [*self.skip(Gap(self.name, start, BAD_SAMPLE)), *alarms]
+        self._mark_usable(window)
+        label = UNVALIDATED if unvalidated else UNFAMILIAR if unfamiliar else max(scores, key=scores.__getitem__)
+        evidence, simulated = round(self._cusum.total, 2), card.trained_on.simulated
+        self._verdict = Verdict(self.name, start, label, scores, latency_us, simulated, evidence, self._threshold)
+        return [self._verdict, *alarms, *self._review_blindness(start)]
+
+    def check_silence(self, start: int, end: int, cause: str) -> list[DeviceEvent]:
+        """Raise an alarm if the source is down, or if its samples up to `end` have long given no usable window."""
+        is_silent = self.down or end - self._usable_end >= SILENT_WINDOWS * self._period * self.input.step
+        return self._set_blind(SILENT, cause, start) if is_silent else []
+
+    def check_clock(self, now: float) -> list[DeviceEvent]:
+        """Raise an alarm if a live source has given no usable window for too long, whatever the cause."""
+        seconds, limit = now - self._usable_time, SILENT_WINDOWS * self._period / self.card.rate_hz + GRACE_SECONDS
+        if self._live and not self._blind and seconds > limit:
+            return self._set_blind(SILENT, f"no usable window for {seconds:.0f} s", self.input.received)
+        return []
 
     def _add_evidence(
         self, window: PendingWindow, scores: dict[str, float], unfamiliar: str | None
-    ) -> Iterator[DeviceEvent]:
-        if unfamiliar:
-            self._cusum.add_unfamiliar()
-        else:
-            self._cusum.add_verdict(sum(scores[name] for name in self.card.hostile))
-        self.alarm_windows.append(window)
+    ) -> list[DeviceEvent]:
+        cusum, hostile = self._cusum, sum(map(scores.__getitem__, self.card.hostile))
+        evidence = cusum.add_unfamiliar() if unfamiliar else cusum.add_verdict(hostile)
         if not self._is_calm:
-            self._calm_samples = 0 if self._cusum.total else self._calm_samples + min(self.hop, self.card.tail)
-        if self._cusum.raised and not self.alarm:
-            reason = UNFAMILIAR if unfamiliar else max(self.card.hostile, key=scores.__getitem__)
-            explanation = unfamiliar or explain(np.stack([each.samples for each in self.alarm_windows]), self.card)
-            self.alarm = Alarm(self.name, window.start, reason, explanation)
-            yield self.alarm
-        elif self.alarm and not self._cusum.raised:
-            ended, self.alarm, self._calm_samples = self.alarm, None, CALM_WINDOWS * self.card.tail
-            yield Clear(self.name, window.start, ended.reason)
-        if not self._cusum.total:
-            self.alarm_windows.clear()
+            is_calm = not (cusum.total or window.is_patched)
+            self._calm_samples = self._calm_samples + min(self.hop, self.card.tail) if is_calm else 0
+        if not cusum.total:
+            ended, incident, self.alarm, self.incident = self.alarm, self.incident, None, None
+            if not (ended and incident):
+                return []
+            self._calm_samples = CALM_WINDOWS * self.card.tail
+            return [Clear(self.name, window.start, ended.reason, incident.label)]
+        self.incident = self.incident or Incident(self.card)
+        self.incident.windows.append(window)
+        if evidence > 0:
+            self.incident.vote(scores, unfamiliar)
+        if cusum.raised and not self.alarm:
+            self.alarm = Alarm(self.name, window.start, self.incident.label, self.incident.explanation())
+            return [self.alarm]
+        return []
 
     def _unit_may_be_wrong(self, window: PendingWindow) -> bool:
         """Tell whether the source may yet announce its unit, and the window's level looks like another unit."""
-        (low, high), level = self.card.training_range.level, window.samples.mean()
-        return bool(self.input.block and self.input.block.provisional and not low / 2 <= level <= 10 * high)
+        low, high = self.card.training_range.level
+        return bool(self.input.block and self.input.block.provisional and not low / 2 <= window.level <= 10 * high)
 
-    def _check_silence(self, start: int, end: int, cause: str) -> Iterator[DeviceEvent]:
-        if self.down or end - self._usable_end >= SILENT_WINDOWS * self._period * self.input.step:
-            yield from self._set_blind(SILENT, cause, start)
+    def _end(self, start: int) -> int:
+        return start + round(self.card.window * self.input.step)
 
-    def _mark_usable(self, window: PendingWindow, end: int) -> None:
+    def _mark_usable(self, window: PendingWindow) -> None:
+        end = self._end(window.start)
         lost = (end - self._usable_end) / self.input.step - self.hop if window.after_gap and self._verdict else 0
         self._coverage.add(max(lost, 0) / self._period, self.hop / self._period)
         self._usable_end, self._usable_time = end, time.monotonic()
 
-    def _review_blindness(self, start: int) -> Iterator[DeviceEvent]:
+    def _review_blindness(self, start: int) -> list[DeviceEvent]:
         """Raise or clear blindness after a verdict. A suspicious window clears nothing unless an alarm is open."""
         cause = self._unreadable_cause or (TOO_SLOW if start < self._slow_until else None)
         cause = cause or (POOR_COVERAGE if self._coverage.is_poor else None)
+        if not (cause or self._blind):
+            return []
         is_settled = self.alarm or not self._cusum.total or self.unvalidated
-        if cause or is_settled:
-            yield from self._set_blind(BLIND, cause, start)
-        if is_settled:
-            yield from self._set_blind(SILENT, None, start)
+        found = self._set_blind(BLIND, cause, start) if cause or is_settled else []
+        return found + (self._set_blind(SILENT, None, start) if is_settled else [])
 
-    def _set_blind(self, reason: str, cause: str | None, start: int) -> Iterator[DeviceEvent]:
+    def _set_blind(self, reason: str, cause: str | None, start: int) -> list[DeviceEvent]:
         """Raise the alarm with this reason if there is a `cause`, and otherwise clear it."""
-        if cause:
-            self._calm_samples = 0
-            if self._may_alarm and reason not in self._blind:
-                self._blind[reason] = Alarm(self.name, start, reason, cause)
-                yield self._blind[reason]
-        elif self._blind.pop(reason, None):
-            yield Clear(self.name, start, reason)
+        if not cause:
+            return [Clear(self.name, start, reason)] if self._blind.pop(reason, None) else []
+        self._calm_samples = 0
+        if not self._may_alarm or reason in self._blind:
+            return []
+        self._blind[reason] = Alarm(self.name, start, reason, cause)
+        return [self._blind[reason]]
 
     def _notice(self, cause: str) -> Notice:
         record = f"powerrt record --port {shlex.quote(self.name) if self._live else 'PORT'} --label normal"

@@ -1,6 +1,7 @@
 """Decides where windows fall, in a recording and in a stream."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from firmware_bridge import Floats
 
@@ -19,22 +20,26 @@ def starts(first: int, stop: int, window: int, hop: int) -> range:
 
 
 class Windower:
-    """Cuts an unbroken stream into the same windows however it is chunked."""
+    """Cuts a stream into the same windows however it is chunked."""
 
     def __init__(self, window: int, hop: int) -> None:
         self._window, self._hop = window, hop
-        self._held: list[Floats] = []
-        self._first = self._stop = self._next = 0  # These are the held samples' range and the next window's start.
+        self._held = [np.empty(0, np.float32)]
+        self._first = self._next = 0  # These are the first held sample and the next window's start.
+        self.count = 0  # The samples so far.
 
-    def push(self, samples: Floats) -> list[tuple[int, Floats]]:
-        """Return the start and the samples of each window that `samples` complete."""
+    def skip(self, history: int) -> None:
+        """Note a gap. At most the first `history` samples of any later window come from before it."""
+        first, self._next = self._first, max(self.count - history, self._first)
+        self._held, self._first = [np.concatenate(self._held)[self._next - first :]], self._next
+
+    def push(self, samples: Floats) -> tuple[range, Floats]:
+        """Return the starts and the samples [n, window] of the windows that `samples` complete."""
         self._held.append(samples)
-        self._stop += len(samples)
-        due = starts(self._next, self._stop, self._window, self._hop)
-        if not due:
-            return []
+        self.count += len(samples)
+        if not (due := starts(self._next, self.count, self._window, self._hop)):
+            return due, np.empty((0, self._window), np.float32)
         held, first = np.concatenate(self._held), self._first
-        self._next = due[-1] + self._hop
-        self._first = min(self._next, self._stop)
-        self._held = [held[self._first - first :]]
-        return [(start, held[start - first : start - first + self._window]) for start in due]
+        self._next, self._first = due[-1] + self._hop, self.count - self._window
+        self._held = [held[-self._window :]]
+        return due, sliding_window_view(held, self._window)[due[0] - first :: self._hop]

@@ -15,6 +15,7 @@ from firmware_bridge.text import valid_unicode
 from runtime.profiling.hardware import describe_machine
 from runtime.profiling.timing import measure
 from train.benchmark import protocols
+from train.benchmark.adaptation import short_stretch, with_second_sensors
 from train.benchmark.reference_models import Reference, spec_of
 from train.data import Dataset, Split
 from train.data.leakage import check_leakage, seen_in
@@ -22,9 +23,11 @@ from train.evaluation import Scorer, evaluate
 from train.evaluation.alarm_metrics import alarm_metrics
 from train.evaluation.describe import with_held_out_results
 from train.evaluation.metrics import ClassScores, by_class, confusion, overall, with_drift
+from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 from train.models import PAPER_MODELS
 from train.models.fit import check_enough, fit, for_model
 from train.models.fitted import Features
+from train.models.layout import lay_out
 from train.models.networks.training import BATCH
 from train.models.svm import Svm
 
@@ -41,10 +44,11 @@ class Experiment(Struct, frozen=True):
     seed: int
     fold: int | None
     folds: int
-    window: int
+    window: int | None  # None is the model's default.
     epochs: int
     max_windows: int | None = field(name="most_windows")
     as_published: bool
+    false_alarms: float = FALSE_ALARMS_PER_DAY
 
 
 class Result(Struct):
@@ -78,8 +82,11 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
 
 
 def _split(data: Dataset, experiment: Experiment) -> Split:
-    where, fold = (data, experiment.regime, experiment.device, experiment.window), experiment.fold
-    if experiment.as_published and experiment.regime != "family":
+    data = lay_out(data, experiment.model, experiment.window)
+    where, fold = (data, experiment.regime, experiment.device, data.default_window), experiment.fold
+    if experiment.regime == "adapt":
+        parts = short_stretch(data.only(experiment.device or ""), data.default_window, experiment.seed)
+    elif experiment.as_published and experiment.regime in ("single", "cross", "lodo"):
         spec = PAPER_MODELS.get(experiment.model)
         parts = protocols.arrange_as_published(*where, classical=bool(spec and isinstance(spec.encoder, Features)))
         parts = parts if fold is None else protocols.fold_as_published(parts, fold, experiment.folds)
@@ -106,8 +113,11 @@ def _score(parts: Split, experiment: Experiment) -> Result:
     model, curve = _fit(parts, experiment)
     found = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
     found |= overall(result := evaluate(model, test))
+    alarms, is_whole = {}, not (experiment.max_windows or experiment.as_published)
+    if model.card and is_whole and experiment.regime not in ("lodo", "calibrate"):
+        alarms = alarm_metrics(with_held_out_results(model, parts, experiment.false_alarms), model.predict, test)
     if experiment.fold is not None:
-        return Result(experiment, found)
+        return Result(experiment, found | alarms)
 
     found["validation_accuracy"] = evaluate(model, validation).accuracy
     own = np.array([test.data.devices[index] == (experiment.device,) for index in test.recordings])
@@ -115,9 +125,9 @@ def _score(parts: Split, experiment: Experiment) -> Result:
         found["own_accuracy"] = float(result.correct[own].mean())
     if experiment.as_published:
         found["also_trained_on"] = float(np.sum(seen_in(train, test) >= 0))
-    elif model.card and experiment.regime != "lodo" and not experiment.max_windows:
-        found |= alarm_metrics(with_held_out_results(model, parts), model.predict, test)
-    if test.data.converter_step:
+    if experiment.regime == "calibrate":
+        found |= with_second_sensors(model, parts)
+    elif test.data.converter_step:
         found |= with_drift(model, test, test.data.converter_step)
     examples = test.subsample(4 * BATCH).samples()
     batched = measure(model.predict, examples, BATCH, 0.2)
@@ -127,4 +137,4 @@ def _score(parts: Split, experiment: Experiment) -> Result:
     found |= {f"{key} of {name}": float(getattr(each, key)) for name, each in classes.items() for key in PER_CLASS}
     gpu = f"; networks trained on {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     machine = f"{describe_machine()}, PyTorch {torch.__version__}{gpu}"
-    return Result(experiment, found, classes, confusion(result), curve, machine)
+    return Result(experiment, found | alarms, classes, confusion(result), curve, machine)

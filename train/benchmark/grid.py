@@ -1,6 +1,7 @@
 """Plans the grid of experiments and runs it, never the same one twice."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import product
 from pathlib import Path
@@ -13,9 +14,10 @@ from firmware_bridge import UserError
 from runtime.atomic import write_atomic
 from runtime.profiling.hardware import cores
 from train.benchmark.experiment import Experiment, Result, run_experiment
-from train.benchmark.protocols import REGIMES, regimes_of
+from train.benchmark.protocols import BY_DEVICE, ON_REQUEST, REGIMES, regimes_of
 from train.benchmark.reference_models import REFERENCE_MODELS, spec_of
 from train.data import Dataset, make_windows
+from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 from train.models import MODELS, chosen_models
 from train.models.fit import EPOCHS, MAX_WINDOWS, prepare, recipe_key
 from train.models.networks import Network
@@ -41,33 +43,42 @@ def plan(
     window: int | None = None,
     quick: bool = False,
     as_published: bool = False,
+    false_alarms: float = FALSE_ALARMS_PER_DAY,
 ) -> list[Experiment]:
     """List the experiments. Each seed is scored on the test part, and the first is cross-validated too."""
-    models = models or ["all", *data.reference_models]
-    names = [each for name in models for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))]
+    asked = models or ["all", *data.reference_models]
+    names = [each for name in asked for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))]
     if unknown := set(regimes or ()) - set(regimes_of(data)):
         cause = "needs more devices or families than" if min(unknown) in REGIMES else "is no regime for"
         raise UserError(f"{min(unknown)!r} {cause} {data.name}; choose from {', '.join(regimes_of(data))}")
     for name in devices or ():
         data.only(name)  # This refuses a wrong name before any work starts.
-    if devices and not {"single", "lodo"} & set(regimes or regimes_of(data)):
-        raise UserError("--device has no effect on the regimes cross and family; leave it out")
+    regimes = regimes or [regime for regime in regimes_of(data) if regime not in ON_REQUEST]
+    if devices and not set(BY_DEVICE) & set(regimes):
+        raise UserError(f"--device has no effect on the regime {regimes[0]}; leave it out")
+    if "calibrate" in regimes and (models and set(models) & set(REFERENCE_MODELS)):
+        raise UserError(f"{', '.join(REFERENCE_MODELS)} have no card, and so cannot be calibrated; leave them out")
     if folds == 1:
         raise UserError("--folds 1 leaves nothing to train on; give 2 or more, or 0 for none")
-    window = window or data.default_window
+    normal_only = [name for name in names if spec_of(name).normal_only]
+    if regimes == ["adapt"] and models and len(normal_only) < len(names):
+        raise UserError("the regime adapt has no attacks to learn from; leave --model out, or name baseline")
     if not as_published:
-        prepare(data, window, all(spec_of(name).normal_only for name in names))
+        prepare(data, window or data.default_window, len(normal_only) == len(names))
+    able = {"adapt": normal_only or ["baseline"], "calibrate": [name for name in names if name in MODELS]}
     turns = devices or data.device_names[: 1 if quick else None]
     chosen_seeds = seeds or list(QUICK_SEEDS if quick else SEEDS)
     folds = (QUICK_FOLDS if quick else FOLDS) if folds is None else folds
     epochs = epochs or (QUICK_EPOCHS if quick else EPOCHS)
     experiments, max_windows = [], QUICK_WINDOWS if quick else None
-    for regime in regimes or regimes_of(data):
+    for regime in regimes:
         runs: list[tuple[int, int | None, int]] = [(seed, None, 0) for seed in chosen_seeds]
-        if regime != "family":
+        if regime not in ("family", *ON_REQUEST):
             runs += [(chosen_seeds[0], fold, folds) for fold in range(folds)]
-        for device, name, run in product(turns if regime in ("single", "lodo") else [None], names, runs):
-            experiments.append(Experiment(regime, device, name, *run, window, epochs, max_windows, as_published))
+        places: Sequence[str | None] = turns if regime in BY_DEVICE else [None]
+        for device, name, (seed, fold, count) in product(places, able.get(regime, names), runs):
+            settings = window, epochs, max_windows, as_published, false_alarms
+            experiments.append(Experiment(regime, device, name, seed, fold, count, *settings))
     return list(dict.fromkeys(experiments))
 
 
@@ -104,13 +115,13 @@ def _join_cluster(stack: ExitStack, scheduler: str, data: Dataset) -> int:
 
 
 def _estimates(data: Dataset, grid: list[Experiment]) -> dict[Experiment, float]:
-    counts = {window: len(make_windows(data, data.spans(), window)) for window in {each.window for each in grid}}
-    seconds = {}
+    length, seconds = (grid and grid[0].window) or data.default_window, {}
+    count = len(make_windows(data, data.spans(), length))
     for each in grid:
-        windows = 0.7 * counts[each.window] / (len(data.device_names) if each.regime == "single" else 1)
+        windows = 0.7 * count / (len(data.device_names) if each.regime in ("single", "adapt") else 1)
         encoder = MODELS[each.model].encoder if each.model in MODELS else None
         window_ms = each.epochs * np.dot(encoder.sizes, EPOCH_MS) if isinstance(encoder, Network) else FIT_MS
-        window_seconds = window_ms / 1e3 * (each.window / 7500) ** 0.5
+        window_seconds = window_ms / 1e3 * (length / 7500) ** 0.5
         seconds[each] = 1.5 + min(windows, each.max_windows or MAX_WINDOWS) * window_seconds
     return seconds
 

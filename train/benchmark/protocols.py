@@ -12,15 +12,19 @@ REGIMES = {
     "single": "Single device",
     "cross": "Cross-device",
     "lodo": "Leave one device out",
+    "adapt": "A new device, from a short stretch of its normal behaviour",
+    "calibrate": "A second, simulated sensor, calibrated on normal behaviour",
     "family": "Unseen botnet family",
 }
+ON_REQUEST = ("adapt", "calibrate")  # The paper has no results for these, so a grid has them only if they are named.
+BY_DEVICE = ("single", "lodo", "adapt")
 
 
 def regimes_of(data: Dataset) -> list[str]:
     """Return the regimes that `data` has the devices and families for."""
     several = len(data.device_names) > 1
-    possible = {"single": True, "cross": several, "lodo": several, "family": () in data.devices}
-    return [regime for regime in REGIMES if possible[regime]]
+    possible = {"cross": several, "lodo": several, "family": () in data.devices}
+    return [regime for regime in REGIMES if possible.get(regime, True)]
 
 
 def arrange(data: Dataset, regime: str, device: str | None, window: int) -> Split:

@@ -11,6 +11,8 @@ import numpy as np
 from firmware_bridge import Recording, UserError
 from runtime.watch.windowing import default_window
 
+MAX_SLOW_HZ = 10.5
+
 
 class Span(NamedTuple):
     """A range of samples in one recording of a data set."""
@@ -29,8 +31,8 @@ class Dataset:
     devices: tuple[tuple[str, ...], ...]  # The devices that each recording belongs to.
     classes: tuple[str, ...]
     hostile: tuple[str, ...]
-    window: int | None = None  # The set's own window length, if it has one.
-    hop: int | None = None  # The set's own hop. Without one, windows do not overlap.
+    window: int | None = None  # The window length that the set or a layout has chosen, if any.
+    hop: int | None = None  # Without a hop, windows do not overlap.
     tail: int | None = None  # A window's label covers only this many of its last samples.
     converter_step: float | None = None  # The benchmark tries sensor drift of this size.
     reference_models: tuple[str, ...] = ()  # Its authors' own detectors, which the benchmark adds by default.
@@ -52,6 +54,11 @@ class Dataset:
     def simulated(self) -> bool:
         """Whether the samples come from the simulator."""
         return any(recording.simulated for recording in self.recordings)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the samples come as slowly as a mains plug's, which shows its level and no waveform."""
+        return self.rate_hz <= MAX_SLOW_HZ
 
     @property
     def default_window(self) -> int:

@@ -1,7 +1,7 @@
 """Windows of a data set. They hold only positions and labels, and their samples are copied out on demand."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -43,6 +43,21 @@ class Windows:
         return min(self.data.tail or self.length, self.length)
 
     @property
+    def hop(self) -> int:
+        """The samples from one window's start to the next, in the runtime."""
+        return min(self.data.hop or self.tail, self.tail)
+
+    @property
+    def is_clean(self) -> NDArray[np.bool_]:
+        """Whether each window holds no hostile sample at all."""
+        found = np.ones(len(self), bool)
+        for index in np.unique(self.recordings):
+            rows, recording = self.recordings == index, self.data.recordings[index]
+            counts = _counts(self.data, recording, self.starts[rows] + self.length, self.length)
+            found[rows] = ~counts[np.isin(self.data.classes, self.data.hostile)].any(axis=0)
+        return found
+
+    @property
     def hostile(self) -> NDArray[np.bool_]:
         """Whether each window's label is a hostile class."""
         return np.isin(self.data.classes, self.data.hostile)[self.labels]
@@ -67,6 +82,13 @@ class Windows:
     def map(self, function: Predict) -> Floats:
         """Apply `function` to the samples, chunk by chunk, and join its results."""
         return np.concatenate([function(chunk) for chunk in self.chunks()])
+
+    def with_samples(self, change: Callable[[Floats], Floats]) -> "Windows":
+        """Return the same windows after `change` has been applied to each of their recordings."""
+        recordings = list(self.data.recordings)
+        for index in np.unique(self.recordings):
+            recordings[index] = replace(recordings[index], samples=change(recordings[index].samples))
+        return replace(self, data=replace(self.data, recordings=tuple(recordings)))
 
     def subsample(self, count: int) -> "Windows":
         """Return at most `count` of these windows, evenly spread. The limit holds for any that are cut from them later.
@@ -102,29 +124,27 @@ def _spread(rows: NDArray, count: int) -> NDArray:
 
 
 def make_windows(data: Dataset, spans: Iterable[Span], length: int, hop: int | None = None) -> Windows:
-    """Return every window of `spans` that holds no gap and only usable samples."""
-    spans = tuple(spans)
+    """Return every window of `spans` that holds only usable samples, and has no gap in its tail."""
+    spans, tail = tuple(spans), min(data.tail or length, length)
     rows = [np.empty((3, 0), np.int64)]
     for span in spans:
         recording = data.recordings[span.recording]
         edges = [span.start, *(gap for gap in recording.gaps if span.start < gap < span.stop), span.stop]
-        stretches = (starts(first, stop, length, hop or data.hop or length) for first, stop in pairwise(edges))
+        reaches = ((max(first - length + tail, span.start), stop) for first, stop in pairwise(edges))
+        stretches = (starts(first, stop, length, hop or data.hop or length) for first, stop in reaches)
         found = np.concatenate([np.arange(each.start, each.stop, each.step) for each in stretches])
         bad = span.start + np.flatnonzero(~is_usable(recording.samples[span.start : span.stop]))
         found = found[np.searchsorted(bad, found) == np.searchsorted(bad, found + length)]
-        labels = _majority(data, recording, found + length, min(data.tail or length, length))
+        tie_breaks = np.isin(data.classes, data.hostile)[:, None] / 2  # A hostile label wins a tie.
+        labels = np.argmax(_counts(data, recording, found + length, tail) + tie_breaks, axis=0)
         rows.append(np.stack([np.full(len(found), span.recording), found, labels]))
     recordings, found, labels = np.concatenate(rows, axis=1)
     return Windows(data, spans, length, recordings, found, labels)
 
 
-def _majority(data: Dataset, recording: Recording, stops: Integers, tail: int) -> Integers:
-    """Return the commonest label in the `tail` samples before each stop. A hostile one wins a tie."""
+def _counts(data: Dataset, recording: Recording, stops: Integers, length: int) -> NDArray:
+    """Count the samples [classes, n] of each class among the `length` before each stop."""
     edges = np.array([*(first for first, _ in recording.labels), len(recording.samples)])
     labels = np.array([label for _, label in recording.labels])
-    votes = []
-    for name in data.classes:
-        so_far = np.concatenate([[0], np.cumsum(np.diff(edges) * (labels == name))])
-        count = np.interp(stops, edges, so_far) - np.interp(stops - tail, edges, so_far)
-        votes.append(count + 0.5 if name in data.hostile else count)
-    return np.argmax(votes, axis=0)
+    so_far = [np.concatenate([[0], np.cumsum(np.diff(edges) * (labels == name))]) for name in data.classes]
+    return np.array([np.interp(stops, edges, each) - np.interp(stops - length, edges, each) for each in so_far])

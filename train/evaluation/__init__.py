@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from firmware_bridge import Floats
 from runtime import Card, Predict
 from runtime.card import ANOMALOUS
-from runtime.watch.input_range import RangeCheck
+from runtime.watch.input_range import RangeCheck, levels_and_stds
 from train.data import Windows
 
 
@@ -78,8 +78,9 @@ def evaluate(predictor: Predictor, windows: Windows) -> Evaluation:
     if predictor.card:
         hops = np.minimum(np.diff(windows.starts, prepend=0), windows.length).tolist()
         is_first = np.diff(windows.recordings, prepend=-1) != 0
-        for row, window in enumerate(window for chunk in windows.chunks() for window in chunk):
+        summaries = (pair for chunk in windows.chunks() for pair in zip(*levels_and_stds(chunk), strict=True))
+        for row, (level, std) in enumerate(summaries):
             if is_first[row]:
-                check = RangeCheck(predictor.card.training_range)
-            unfamiliar[row] = check.out_of_range_reason(window, hops[row]) is not None
+                check = RangeCheck(predictor.card.training_range, windows.length)
+            unfamiliar[row] = check.out_of_range_reason(level, std, hops[row]) is not None
     return Evaluation(windows, windows.map(predictor.predict), unfamiliar)

@@ -31,7 +31,7 @@ def alarm_metrics(card: Card, predict: Predict, windows: Windows) -> dict[str, f
     """
     data, model = windows.data, Model(card, _Engine(predict), card.model)  # type: ignore[arg-type]
     delays, total, false_alarms, normal_samples = [], 0, 0, 0
-    longest = max(MAX_WINDOWS // max(len(windows.spans), 1), MIN_SPAN_WINDOWS) * (data.hop or card.tail) + card.window
+    longest = max(MAX_WINDOWS // max(len(windows.spans), 1), MIN_SPAN_WINDOWS) * card.default_hop + card.window
     spans = [span._replace(stop=min(span.stop, span.start + longest)) for span in windows.spans]
     for span, alarms in zip(spans, _alarms(model, data, spans), strict=True):
         incidents = [(start, stop) for label, (_, start, stop) in data.segments(span) if label in data.hostile]
@@ -65,7 +65,7 @@ def _alarms(model: Model, data: Dataset, spans: list[Span]) -> list[list[list[in
         replays.append(stream.replay(part, data.rate_hz))
     alarms: list[list[list[int]]] = [[] for _ in spans]
     for first in range(0, len(spans), SPANS_AT_ONCE):
-        watch = Watch(model, data.hop, live=False)
+        watch = Watch(model, live=False)
         for batches in zip_longest(*replays[first : first + SPANS_AT_ONCE], fillvalue=()):
             for event in watch.feed(list(chain(*batches))):
                 if isinstance(event, Alarm | Clear) and event.reason not in (SILENT, BLIND):

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from runtime import Card
 from runtime.card import Origin, TrainingRange
 from runtime.watch.explain import summary_statistics
-from runtime.watch.input_range import level_and_std
+from runtime.watch.input_range import levels_and_stds
 from train.data import Split, Windows
 from train.evaluation import Evaluation, Predictor, evaluate
+from train.evaluation.states import describe_state, normal_states
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, fit_alarm_settings
 
 
@@ -21,11 +22,13 @@ def make_card(model: str, train: Windows, seed: int) -> Card:
         hostile=data.hostile,
         window=train.length,
         tail=train.tail,
+        hop=train.hop,
         rate_hz=data.rate_hz,
         unit=data.unit,
         trained_on=Origin(data.name, data.digest, data.simulated, seed, len(train)),
         training_range=_training_range(train),
         normal=_normal_ranges(train.normal),
+        states=tuple(describe_state(*each) for each in normal_states(train).items()),
     )
 
 
@@ -35,7 +38,7 @@ def with_held_out_results(model: Predictor, split: Split, budget: float = FALSE_
     A part with one class has no accuracy, since a constant answer would score 100% on it.
     """
     assert model.card
-    validation, normal = evaluate(model, split.validation), ~split.validation.hostile
+    validation, normal = evaluate(model, split.validation), split.validation.is_clean
     results = {"validation": validation} | ({"test": evaluate(model, split.test)} if split.test else {})
     accuracy = {part: result.accuracy for part, result in results.items() if len(result.recall) > 1}
     alarm = fit_alarm_settings(split.validation[normal], validation.hostility[normal], budget)
@@ -59,9 +62,11 @@ def shortcomings(validation: Evaluation) -> list[str]:
 
 
 def _training_range(train: Windows) -> TrainingRange:
-    levels, stds = np.array([level_and_std(window) for chunk in train.chunks() for window in chunk]).T
+    levels, stds = np.hstack([levels_and_stds(chunk) for chunk in train.chunks()])
     longest_flat = 0
-    if not stds.min():
+    if not stds.min() and train.data.is_slow:  # A plug with coarse readings may stay flat for any time.
+        longest_flat = 2**40
+    elif not stds.min():
         for recording, start, stop in train.spans:
             changes = np.flatnonzero(np.diff(train.data.recordings[recording].samples[start:stop]))
             longest_flat = max(longest_flat, int(np.diff([-1, *changes, stop - start - 1]).max()))
@@ -70,8 +75,8 @@ def _training_range(train: Windows) -> TrainingRange:
 
 
 def _normal_ranges(windows: Windows) -> dict[str, tuple[float, float, float]]:
-    normal = {}
-    for name, values in summary_statistics(windows.subsample(500).samples(), windows.data.rate_hz).items():
+    normal, tails = {}, windows.subsample(500).samples()[:, -windows.tail :]
+    for name, values in summary_statistics(tails, windows.data.rate_hz).items():
         low, typical, high = (float(f"{value:.5g}") for value in np.percentile(values, [1, 50, 99]))
         normal[name] = (low, typical, high)
     return normal

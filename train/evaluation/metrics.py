@@ -1,12 +1,11 @@
 """The usual classification metrics of an `Evaluation`."""
 
-from dataclasses import replace
-
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 from sklearn import metrics
 
+from firmware_bridge import Floats
 from train.data import Windows
 from train.evaluation import Evaluation, Predictor, evaluate
 
@@ -60,14 +59,13 @@ def confusion(result: Evaluation) -> list[list[int]]:
 
 def with_drift(predictor: Predictor, windows: Windows, step: float) -> dict[str, float]:
     """Return metrics with each recording scaled by up to 2% and shifted by up to `step`, averaged over ten draws."""
-    random, draws = np.random.default_rng(0), []
-    for _ in range(DRIFT_DRAWS):
-        drifted = list(windows.data.recordings)
-        for index in np.unique(windows.recordings):
-            gain, shift = (random.uniform(-1, 1, 2) * (DRIFT_GAIN, step)).tolist()
-            drifted[index] = replace(drifted[index], samples=drifted[index].samples * (1 + gain) + shift)
-        moved = replace(windows, data=replace(windows.data, recordings=tuple(drifted)))
-        draws.append(overall(evaluate(predictor, moved)))
+    random = np.random.default_rng(0)
+
+    def drifted(samples: Floats) -> Floats:
+        gain, shift = (random.uniform(-1, 1, 2) * (DRIFT_GAIN, step)).tolist()
+        return samples * (1 + gain) + shift
+
+    draws = [overall(evaluate(predictor, windows.with_samples(drifted))) for _ in range(DRIFT_DRAWS)]
     kept = [name for name in ("accuracy", "hostile_auc") if name in draws[0]]
     return {f"drift_{name}": float(np.mean([draw[name] for draw in draws])) for name in kept}
 

@@ -5,10 +5,12 @@ from typing import NamedTuple
 from firmware_bridge import UserError
 from train.features.multiscale import multiscale_features
 from train.features.paper import paper_features
+from train.features.plug import multiscale_and_plug_features, plug_features
 from train.models.fitted import Encoder, Features, Head
 from train.models.gmm import Gmm, gmm_features
 from train.models.networks import Linear, Network
 from train.models.networks.shapes import Sizes
+from train.models.plug import SlowPlug
 from train.models.svm import Svm
 from train.models.trees import BoostedTrees, Forest
 
@@ -19,6 +21,11 @@ class ModelSpec(NamedTuple):
     encoder: Encoder
     head: Head
     normal_only: bool = False  # It learns from normal windows alone, and answers "normal" or "anomalous".
+    on_slow_plugs: tuple[Encoder, Head] | None = None  # These parts read the minutes before a window's tail too.
+
+    def parts(self, for_slow_plug: bool) -> tuple[Encoder, Head]:
+        """Return the encoder and the head, in the variant for slow plugs or in the usual one."""
+        return self.on_slow_plugs if for_slow_plug and self.on_slow_plugs else (self.encoder, self.head)
 
 
 PAPER_MODELS = {
@@ -33,10 +40,16 @@ PAPER_MODELS = {
 }
 MODELS = {
     **PAPER_MODELS,
-    "edge": ModelSpec(Features(multiscale_features), BoostedTrees()),
-    "baseline": ModelSpec(Features(gmm_features), Gmm(), normal_only=True),
+    "edge": ModelSpec(
+        Features(multiscale_features),
+        BoostedTrees(),
+        on_slow_plugs=(Features(multiscale_and_plug_features), BoostedTrees()),
+    ),
+    "baseline": ModelSpec(
+        Features(gmm_features), Gmm(), normal_only=True, on_slow_plugs=(Features(plug_features), SlowPlug())
+    ),
 }
-REVISION = 2  # Raise this when the code that splits data or fits a model changes, so that no stored result is reused.
+REVISION = 3  # Raise this when the code that splits data or fits a model changes, so that no stored result is reused.
 
 
 def chosen_models(name: str) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import zlib
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from firmware_bridge import UserError
@@ -19,7 +20,7 @@ from train.progress import log, log_names
 
 EPOCHS = 20
 MAX_WINDOWS = 20_000  # Per part. Short windows on long recordings would give millions.
-MIN_VALIDATION_WINDOWS = 3
+MIN_NORMAL_WINDOWS = 10  # For a normal-only model to train on.
 MIN_BALANCED_WINDOWS = 5  # Of each class, to train on.
 
 
@@ -51,11 +52,11 @@ def check_enough(parts: Split, normal_only: bool) -> None:
     """Raise `UserError` if the split holds too little to fit a model and to set its alarm threshold."""
     data, window = parts.train.data, parts.train.length
     if normal_only:
-        if (held_out := len(parts.validation.normal)) < MIN_VALIDATION_WINDOWS or not parts.train.normal:
-            seconds = (MIN_VALIDATION_WINDOWS / SHARES[1] + 3) * window / data.rate_hz
+        if len(parts.train.normal) < MIN_NORMAL_WINDOWS or not parts.validation.normal:
+            seconds = (MIN_NORMAL_WINDOWS / SHARES[0] + 4) * window / data.rate_hz
             raise UserError(
-                f"{data.name} has too little normal behaviour to set a threshold: {held_out} windows are held out, of "
-                f"{MIN_VALIDATION_WINDOWS} needed; record {seconds:.0f} s at the very least, and better an hour"
+                f"{data.name} has too little normal behaviour to learn from and to hold some out; "
+                f"record {seconds:.0f} s in one piece at the very least, and better an hour"
             )
         return
     if len(data.classes) < 2:
@@ -77,7 +78,9 @@ def fit(name: str, parts: Split, seed: int, epochs: int = EPOCHS, spec: ModelSpe
     """Fit the named model, or `spec` under that name."""
     spec = spec or MODELS[name]
     card = make_card(name, parts.train.normal if spec.normal_only else parts.train, seed)
-    return FittedModel(card, spec.encoder.fit(card, parts, epochs), spec.head).with_head(spec.head, parts)
+    card = msgspec.structs.replace(card, for_slow_plug=bool(spec.on_slow_plugs and parts.train.data.is_slow))
+    encoder, head = spec.parts(card.for_slow_plug)
+    return FittedModel(card, encoder.fit(card, parts, epochs), head).with_head(head, parts)
 
 
 def recipe_key(name: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,6 +41,8 @@ class Encoder(Part):
 
 class Head(Part):
     """The last stage: features [n, k] to probabilities [n, classes]."""
+
+    notes: tuple[str, ...] = ()  # What fitting found that the user should know. The card keeps it.
 
     @abstractmethod
     def fit(self, model: "FittedModel", split: Split) -> "Head":
@@ -104,4 +107,5 @@ class FittedModel:
 
     def with_head(self, head: Head, split: Split) -> "FittedModel":
         """Fit `head` on this model's encoder, and return the two as a model."""
-        return replace(self, head=head.fit(self, split))
+        fitted = head.fit(self, split)
+        return replace(self, card=msgspec.structs.replace(self.card, notes=fitted.notes), head=fitted)

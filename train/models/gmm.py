@@ -1,23 +1,30 @@
-"""The head of `baseline`: an anomaly detector that learns from normal windows alone."""
+"""The head of `baseline` on a fast monitor: a Gaussian mixture that learns from normal windows alone.
 
-import warnings
+Every choice about a component rests on its own windows, so that learning a distant state changes nothing near it.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import iqr
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
+from numpy.typing import NDArray
 
 from firmware_bridge import Floats
 from runtime import Card
 from train.data import Split
-from train.data.augmentation import dense_windows, with_sensor_drift
 from train.features.multiscale import multiscale_features, scale_lengths
 from train.models.fitted import FittedModel, GraphHead, Weights
 from train.onnx_builder import Graph, Value, graph_function
 
-MAX_COMPONENTS, WINDOWS_PER_COMPONENT = 32, 10
-NOVELTY_MARGIN = 0.7  # An anomaly score this far above nearly all training windows means twice their cost.
-TYPICAL_LOG_ODDS = -5.0  # The median normal window scores this.
+OVERLAP = 10  # Training takes this many windows per window length.
+LIMIT = 20.0  # A window is anomalous past this squared Mahalanobis distance from every component.
+STEEPNESS = 3.1  # The log-odds rise by this much per factor of e, which gives a typical normal window -5.
+GAIN_DRIFT = 0.005  # The standard deviation of a sensor's gain.
+LEVEL_DRIFT = (1e-3, 1e-2)  # The variance of its offset, as shares of the signal's variance and squared jitter.
+SPLIT_COST = 20.0  # A split must gain this much in twice the log-likelihood.
+MAX_WEIGHT, MAX_DEPTH = 500, 10  # No component counts as more windows than this, which limits their number.
+REFINEMENTS = 8
+NEIGHBOURHOOD = 36.0  # Components within this squared distance belong to one state.
 
 
 def gmm_features(g: Graph, rate_hz: float) -> dict[str, Value]:
@@ -33,50 +40,89 @@ class Gmm(GraphHead):
     layer_name = "mixture"
 
     def fit(self, model: FittedModel, split: Split) -> "Gmm":
-        seed, parts = model.card.trained_on.seed, (split.train, split.validation)
-        train, held_out = (dense_windows(part).normal for part in parts)
-        features = train.map(with_sensor_drift(model.embed, train, seed)), held_out.map(model.embed)
-        return Gmm(weights=_fit_mixture(*features, len(split.train.normal), len(split.validation.normal), seed))
+        train = split.train.normal
+        features = split.train.overlapping(OVERLAP * len(split.train)).normal.map(model.embed)
+        is_variance = np.char.startswith(model.encoder.weights["features"][1:], "variance")
+        return Gmm(weights=_fit_mixture(features, min(len(train) / len(features), 1), is_variance))
 
     def graph(self, g: Graph, features: Value, card: Card) -> Value:
         excess = g.op.Sub(_anomaly_score(g, features, self.weights), g.constant(self.weights["threshold"]))
         return g.op.Softmax(g.op.Mul(excess, g.constant([0, float(self.weights["steepness"])])))
 
 
-def _fit_mixture(train: Floats, held_out: Floats, n_train: int, n_held_out: int, seed: int) -> Weights:
-    """Fit on the features of overlapping windows. The counts are of the windows that do not overlap.
+class _Gaussian(NamedTuple):
+    mean: NDArray
+    whitening: NDArray  # It turns differences from the mean into independent ones of unit variance.
+    windows: float  # The number that it was fitted on, without overlap.
 
-    With less data, fit fewer components, regularise their covariances more, and set the threshold further out.
-    """
-    weights = {"floors": np.maximum(train[:, 1:].mean(axis=0) * 1e-3, 1e-30)}  # A flat window needs a logarithm too.
-    logs = graph_function(train.shape[1], lambda g: _with_logs(g, g.samples, weights))(train).astype(float)
-    # Covariances are regularised in proportion to the scale, so a rare burst of work must not set it.
-    centre, deviation = logs.mean(axis=0), logs.std(axis=0)
-    scale = np.clip(2 * iqr(logs, axis=0), deviation / 10, deviation) + 1e-4 * np.abs(logs).mean(axis=0) + 1e-30
-    n_components = int(np.clip(n_train // WINDOWS_PER_COMPONENT, 1, MAX_COMPONENTS))
-    regularisation = np.clip((25 / n_train) ** 3, 1e-5, 0.3)
-    mixture = GaussianMixture(n_components, reg_covar=regularisation, max_iter=30, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # The threshold is set on whatever it has reached.
-        mixture.fit((logs - centre) / scale)
-    whitening = mixture.precisions_cholesky_
-    costs = -2 * (np.log(mixture.weights_) + np.log(np.einsum("kii->ki", whitening)).sum(axis=1))
-    weights |= {
+    def distances(self, points: NDArray) -> NDArray:
+        return np.square((points - self.mean) @ self.whitening).sum(axis=1)
+
+    @property
+    def cost(self) -> float:
+        """Twice the negative logarithm of its weighted density at the mean, less a constant."""
+        return -2 * (np.log(np.diag(self.whitening)).sum() + math.log(self.windows))
+
+
+class _Fitter(NamedTuple):
+    """Splits windows in two for as long as that describes them better."""
+
+    weight: float  # What one of the overlapping windows counts for.
+    is_variance: NDArray[np.bool_]  # For each feature after the level.
+
+    def components(self, points: NDArray, depth: int = 0) -> list[_Gaussian]:
+        whole = self.gaussian(points)
+        splits = [found for column in points.T if (found := self._refined(points, column > column.mean()))]
+        if splits and depth < MAX_DEPTH:
+            cost, side = min(splits, key=lambda found: found[0])
+            if (whole.distances(points).mean() + whole.cost - cost) * min(whole.windows, MAX_WEIGHT) > SPLIT_COST:
+                return [*self.components(points[side], depth + 1), *self.components(points[~side], depth + 1)]
+        # Real states have heavier tails than a Gaussian, so one is widened until it holds nearly all its windows.
+        excess = max(np.percentile(whole.distances(points), 99) / (0.8 * LIMIT), 1)
+        return [whole._replace(whitening=whole.whitening / math.sqrt(excess))]
+
+    def gaussian(self, points: NDArray) -> _Gaussian:
+        """Fit one component, and widen it by the sensor's drift and by what so few windows cannot show."""
+        mean, count = points.mean(axis=0), len(points) * self.weight
+        variance, jitter = (np.exp(mean[1:][kind][0]) for kind in (self.is_variance, ~self.is_variance))
+        gain = GAIN_DRIFT * np.append(mean[0], 1 + self.is_variance)
+        level_floor = LEVEL_DRIFT[0] * variance + LEVEL_DRIFT[1] * jitter**2
+        floors = np.append(level_floor, np.full(len(mean) - 1, 1e-4 + 0.05 / count))
+        covariance = np.cov(points.T, bias=True) * (1 + len(mean) / count) + np.outer(gain, gain) + np.diag(floors)
+        return _Gaussian(mean, np.linalg.inv(np.linalg.cholesky(covariance)).T, count)
+
+    def _refined(self, points: NDArray, side: NDArray[np.bool_]) -> tuple[float, NDArray[np.bool_]] | None:
+        """Move windows to the likelier side a few times. Return their mean cost and sides, unless a side runs empty."""
+        for _ in range(REFINEMENTS):
+            if not 1 < side.sum() < len(side) - 1:
+                return None
+            halves = self.gaussian(points[~side]), self.gaussian(points[side])
+            costs = np.array([each.distances(points) + each.cost for each in halves])
+            side = costs[1] < costs[0]
+        return (costs.min(axis=0).mean(), side) if 1 < side.sum() < len(side) - 1 else None
+
+
+def _fit_mixture(features: Floats, weight: float, is_variance: NDArray[np.bool_]) -> Weights:
+    """Fit on the features [n, k] of overlapping windows, each of which counts for `weight` of a window."""
+    smallest = np.where(features[:, 1:] > 0, features[:, 1:], np.inf).min(axis=0)
+    weights = {"floors": np.where(smallest < np.inf, smallest / 100, 1e-18)}  # A flat window needs a logarithm too.
+    points = graph_function(features.shape[1], lambda g: _with_logs(g, g.samples, weights))(features).astype(float)
+    components, centre = _Fitter(weight, is_variance).components(points), points.mean(axis=0)
+    means, costs = np.array([each.mean for each in components]), np.array([each.cost for each in components])
+    # A rare, wide component pays for being less dense than its neighbours, or it would cover attacks beside them.
+    extra = [each.cost - costs[each.distances(means) < NEIGHBOURHOOD].min() for each in components]
+    return weights | {
         "centre": centre,
-        "whitening": np.hstack(whitening) / scale[:, None],
-        "means": np.einsum("kf,kfg->kg", mixture.means_, whitening).ravel(),
-        "costs": costs - costs.min() + 1,
+        "whitening": np.hstack([each.whitening for each in components]),
+        "means": np.concatenate([(each.mean - centre) @ each.whitening for each in components]),
+        "costs": np.add(extra, 1e-3),
+        "threshold": np.array(math.log(LIMIT)),
+        "steepness": np.array(STEEPNESS),
     }
-    anomaly_score = graph_function(train.shape[1], lambda g: _anomaly_score(g, g.samples, weights))
-    # Held-out behaviour that is wholly new must not push the threshold past every attack.
-    furthest = np.percentile(anomaly_score(train), 99) + NOVELTY_MARGIN
-    typical, high = np.minimum(np.percentile(anomaly_score(held_out), [50, 99]), furthest)
-    threshold = max(high, typical + 0.5) + 3 / np.sqrt(n_held_out)
-    return weights | {"threshold": np.array(threshold), "steepness": np.array(TYPICAL_LOG_ODDS / (typical - threshold))}
 
 
 def _anomaly_score(g: Graph, features: Value, weights: Weights) -> Value:
-    """Return the logarithm [batch, 1] of the likeliest component's cost, its shifted negative log-likelihood."""
+    """Return the logarithm [batch, 1] of the smallest sum of a component's cost and squared distance."""
     op = g.op
     centred = op.Sub(_with_logs(g, features, weights), g.constant(weights["centre"]))
     whitened = op.Gemm(centred, g.constant(weights["whitening"]), g.constant(-weights["means"]))

@@ -1,7 +1,6 @@
-"""Random forests and boosted trees, and the plain arrays that every export of them starts from."""
+"""Random forests and boosted trees."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +12,7 @@ from train.data import Split, Windows
 from train.data.augmentation import dense_windows, with_sensor_drift
 from train.models.estimator import EstimatorHead
 from train.models.fitted import FittedModel
-
-
-class Trees(NamedTuple):
-    """The nodes of all trees in one list. A window goes left when its feature is at most the threshold."""
-
-    roots: NDArray
-    feature: NDArray
-    threshold: NDArray
-    left: NDArray  # A leaf points to itself.
-    right: NDArray
-    scores: NDArray  # [nodes, classes], summed over the leaves that are reached.
-    base: NDArray | None  # Boosted trees add this and take a softmax. A forest's sums are its probabilities.
+from train.tree_ensemble import Trees
 
 
 class TreeHead(EstimatorHead):

@@ -5,9 +5,7 @@ from numpy.typing import NDArray
 
 from export.folding import Affine, Lstm
 from export.quantization.ranges import Range
-from export.to_onnx.trees import as_ensemble
 from train.models.networks.shapes import HEAD_WIDTH
-from train.models.trees import Trees
 from train.onnx_builder import Graph, Value
 
 
@@ -65,10 +63,6 @@ class Layers(Graph):
         """Add the residual and apply layer normalisation."""
         self.precisions["layer norms"] = self.float_type
         return self.op.LayerNormalization(self.op.Add(x, residual), *map(self._floats, norm))
-
-    def sum_trees(self, features: Value, trees: Trees) -> Value:
-        """Return the sum [batch, classes] of the scores of the leaves that each window reaches."""
-        return as_ensemble(self, features, trees)
 
     def outputs(self, probabilities: Value, classes: int) -> dict[str, Value]:
         """Return the file's outputs by name."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from export.quantization.ranges import quantize_weights
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.trees import as_tensors
-from train.models.trees import Trees
 from train.onnx_builder import Value
+from train.tree_ensemble import Trees
 
 
 class GpuLayers(Layers):

@@ -106,7 +106,7 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
         tables=tables.result_tables(rows, on_chase, brief=False),
         differences=(*own_protocol, *published.EVERY_PROTOCOL) if on_chase else (),
         skipped=skipped,
-        traces=charts.example_traces(data, experiment.window),
+        traces=charts.example_traces(data, experiment.window or data.default_window),
         trade_off=charts.accuracy_against_latency([row for row in tables.headline(rows) if row.seeds]),
         details=details,
     )

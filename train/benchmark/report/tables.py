@@ -12,6 +12,7 @@ COUNTERPARTS = {"single": "Tables 2 and 3", "cross": "Table 7", "lodo": "Table 9
 DETAIL_COLUMNS = ("Precision", "Recall", "Hostile AUC with drift")
 CHASE_COLUMNS = ("Paper %", "Own windows %")  # Only CHASE'19 has published results, and windows that devices share.
 LEAKED = "{also_trained_on:.0f} of {test_windows:.0f}"
+FOLD_ALARMS = "{incidents_caught:.1f} of {incidents:.1f}, {false_alarms:.1f} false"
 
 Column = Callable[[Row], str]
 
@@ -34,10 +35,13 @@ def result_tables(rows: list[Row], on_chase: bool, brief: bool) -> list[Table]:
         "Own windows %": _over_seeds("own_accuracy", 100),
         "With drift %": _over_seeds("drift_accuracy", 100),
         "Hostile or not %": _over_seeds("hostile_accuracy", 100),
+        "Uncalibrated: accuracy %": _over_seeds("uncalibrated_accuracy", 100),
+        "Uncalibrated: hostile or not %": _over_seeds("uncalibrated_hostile_accuracy", 100),
         "Precision": _over_seeds("precision", 1, ".3f"),
         "Recall": _over_seeds("recall", 1, ".3f"),
         "Macro-F1": _over_seeds("macro_f1", 1, ".3f"),
         "ROC-AUC": _mean("roc_auc", ".3f"),
+        "Folds: hostile AUC": lambda row: _format(row.folds.get("hostile_auc"), 1, ".3f"),
         "Hostile AUC with drift": _mean("drift_hostile_auc", ".3f"),
         "Detected at 1% FP": _mean("detection_at_1pct", ".1%"),
         "Also trained on": lambda row: LEAKED.format(**row.best) if "also_trained_on" in row.best else "",
@@ -72,6 +76,7 @@ def _alarm_table(rows: list[Row]) -> Table:
         "Normal hours": _mean("normal_hours", ".2f"),
         "False alarms per hour": _mean("false_alarms_an_hour", ".2f"),
         "95% upper bound": _mean("false_alarms_an_hour_bound", ".1f"),
+        "Folds: caught": lambda row: FOLD_ALARMS.format(**_means(row.folds)) if "incidents" in row.folds else "",
     }
     return _table("Alarms on the test recordings", [row for row in headline(rows) if "incidents" in row.seeds], columns)
 
@@ -109,6 +114,10 @@ def _table(title: str, rows: list[Row], columns: dict[str, Column]) -> Table:
 
 def _over_seeds(name: str, factor: float, style: str = ".1f") -> Column:
     return lambda row: _format(row.seeds.get(name), factor, style)
+
+
+def _means(metrics: dict[str, MeanStd]) -> dict[str, float]:
+    return {name: value.mean for name, value in metrics.items()}
 
 
 def _mean(name: str, style: str) -> Column:

@@ -99,9 +99,7 @@ def _multiply(a: Tensor, b: View, result: Tensor, multiply_add: MultiplyAdd) -> 
             panels = _packed(panels.value) if b.buffer.constant else panels
             panels = panels.broadcast((*batch, *panels.shape[-3:]))
             for place in loops(batch):
-                for number in zigzag(
-                    panels.shape[-3]
-                ):  # An LSTM reads the same weights at every step.
+                for number in zigzag(panels.shape[-3]):  # An LSTM reads the same weights at every step.
                     left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
                     _panel(left.stored(), right.stored(), total.stored(), height, multiply_add)
 
