@@ -91,7 +91,7 @@ def _sensitivity_lines(model: Model, split: Split) -> Lines:
     lines, unit = [], f" {model.unit}" if model.unit else ""
     for name, state in normal_states(split.train).items():
         found = smallest_rise(model, state)
-        text = found and f"a lasting rise of {found.rise:.2g}{unit} alarms after {found.seconds:.3g} s"
+        text = found and f"a lasting rise of {float(f'{found.rise:.2g}'):g}{unit} alarms after {found.seconds:.3g} s"
         lines.append(("sees", f"{name}: {text or 'no lasting rise is told apart from none'}"))
     return lines
 

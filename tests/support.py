@@ -16,10 +16,14 @@ from export.to_onnx.build import build
 from firmware_bridge.files import write_recording
 from firmware_bridge.recording import Recording
 from firmware_bridge.simulation.devices import simulate
+from firmware_bridge.stream import Block
+from runtime.events import Alarm
+from runtime.watch import Watch
 from train.data.dataset import Dataset
 from train.data.sources import simulated
 from train.models import MODELS
 from train.models.fit import fit, prepare
+from train.models.layout import lay_out
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -115,3 +119,22 @@ def events(text, kind=None):
 def needs(*tools):
     missing = [tool for tool in tools if not shutil.which(tool)]
     return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def steady(level, size, seed=0, noise=0.03):
+    """Readings around one level, with noise in proportion to its root."""
+    return np.random.default_rng([seed, size]).normal(level, noise * level**0.5, size).astype(np.float32)
+
+
+def baseline_of(*pieces, rate_hz=1.0, unit="W", budget=1.0, target="cpu"):
+    """`baseline` with its default layout, learnt from one recording per piece. Gives the export and its split."""
+    recordings = (Recording(str(n), each, rate_hz, unit, labels=((0, "normal"),)) for n, each in enumerate(pieces))
+    data = lay_out(dataset(*recordings, hostile=()), "baseline", None)
+    split = prepare(data, data.default_window, normal_only=True)
+    return build(fit("baseline", split, 42), split, target, false_alarms=budget), split
+
+
+def alarm_ends(model, *pieces):
+    """The number of samples after which each alarm comes."""
+    block = Block("plug", np.concatenate(pieces), model.rate_hz, model.unit, False)
+    return [each.start + model.window for each in Watch(model, live=False).feed([block]) if isinstance(each, Alarm)]

@@ -123,7 +123,7 @@ def _time_blocks(data: Dataset, span: Span, gap: int) -> list[Span]:
 def _assign_time(data: Dataset, span: Span, shares: Sequence[float], gap: int) -> list[tuple[int, Span]]:
     """Split each label's time separately, so that a label that comes late still reaches every part."""
     segments, assigned = data.segments(span), []
-    if min(Counter(label for label, _ in segments).values()) >= 1 / min(shares):
+    if min(Counter(label for label, _ in segments).values(), default=0) >= 1 / min(shares):
         segments = [("", span)]  # The labels take turns often, so a plain cut gives each part some of all.
     for label in dict.fromkeys(label for label, _ in segments):
         pieces = [piece for name, piece in segments if name == label]

@@ -20,6 +20,7 @@ SECONDS_PER_DAY = 86_400
 FAST, SLOW = (1.1 * CLIP, 0.0), (4.0, 1.0)
 SLOPES = (0.8, 0.3)  # Both fall by this much when the budget grows by a factor of e.
 MIN_THRESHOLD, MIN_ALLOWANCE = 1.0, -2.0
+CAUTION = 5.0  # A model from little data errs more, so the allowance rises by this over the number of windows.
 MIN_DRIFT = 0.4  # Normal windows must take back at least this much evidence on average.
 
 
@@ -31,6 +32,7 @@ def fit_alarm_settings(normal: Windows, hostile: NDArray, budget: float) -> Alar
     """
     data, seconds = normal.data, len(normal) * normal.hop / normal.data.rate_hz
     threshold, allowance = np.subtract(SLOW if data.is_slow else FAST, np.multiply(SLOPES, math.log(budget))).tolist()
+    allowance += 0 if data.is_slow else CAUTION / max(len(normal), 1)
     odds = [log_odds(value, CLIP) for value in hostile.tolist()]
     # One imagined window, a little worse than any seen, stands for the errors that so little data cannot show.
     odds.append(min(max([*odds, 0]) + 1, CLIP))

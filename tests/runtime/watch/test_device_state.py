@@ -27,8 +27,8 @@ def changes(found):
     return [(type(each).__name__, each.reason, each.state) for each in found if isinstance(each, Alarm | Clear)]
 
 
-def spoilt(window):
-    return np.where(np.arange(len(window)) == 100, np.nan, window)
+def spoilt(window, count=1000):
+    return np.where(np.arange(len(window)) < count, np.nan, window)
 
 
 def test_a_device_is_guarded_only_after_calm_windows():
@@ -84,6 +84,14 @@ def test_an_attack_cannot_hide_in_windows_that_cannot_be_judged(pattern):
     assert found[-1].state == "guarded"
 
 
+@pytest.mark.parametrize("count", [0, 1, 50])
+def test_a_few_bad_samples_do_not_hide_short_attacks(count):
+    burst = [*CALM[:17], *(spoilt(window, count) for window in FLOOD[:2])]
+    found = guarded(*map(block, 4 * burst))
+    assert [each.reason for each in found if isinstance(each, Alarm)] == ["anomalous"] * 4
+    assert ("anomalous" in labels(found)) == (count == 0)
+
+
 def test_rare_glitches_and_gaps_raise_no_alarm():
     items = [block(spoilt(window) if row % 20 in (9, 10) else window) for row, window in enumerate(CALM)]
     assert not changes(guarded(*items[:20], block(CALM[0, :7000]), Gap("plug", "lost", 50), *items[20:]))
@@ -117,6 +125,7 @@ def test_samples_whose_unit_may_yet_be_announced_are_no_evidence_but_an_attack_i
     assert not changes(guarded(*bare(1000 * CALM[:7]), *map(block, CALM[:5])))
     assert changes(guarded(*bare(1000 * CALM[:7]), *bare(1000 * CALM[:3], False)))
     assert changes(guarded(*bare(FLOOD[:3] + 1)))
+    assert [each.state for each in guarded(*bare(CALM[:5]), *bare(CALM[:1] / 1000))][-2:] == ["guarded", "learning"]
 
 
 @pytest.mark.parametrize("ratio", [0.96, 0.997, 1.003, 1.04, 1.2, 1.9])

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from firmware_bridge.files import read_recording
 from firmware_bridge.simulation.devices import simulate
 from firmware_bridge.stream import Gap
-from runtime import events
+from runtime import Model, events
 from runtime.card import AlarmSettings, TrainingRange
 from runtime.watch import Watch
 from runtime.watch.cusum import Cusum
 from runtime.watch.resampling import Resampler
-from runtime.watch.windowing import default_window
+from runtime.watch.windowing import Windower, default_window
 from tests.runtime.watch.helpers import block, demo, labels, story, watched, with_card
 
 
@@ -143,11 +143,56 @@ def test_an_alarm_survives_a_folder_that_cannot_be_written(tmp_path):
     assert alarm.recording is None and "could not be saved" in alarm.explanation
 
 
-def test_one_certain_window_is_never_an_alarm():
-    evidence = Cusum(AlarmSettings(7.7, 7, 0, 1, 0))
-    for hostile in [1, 0] * 50:
+@pytest.mark.parametrize(("pattern", "alarms"), [([1, 0, 0, 0], False), ([1, 0], True)])
+def test_one_certain_window_is_never_an_alarm_but_every_other_one_is(pattern, alarms):
+    evidence, raised = Cusum(AlarmSettings(7.7, 7, 0, 1, 0)), False
+    for hostile in pattern * 50:
         evidence.add_verdict(hostile)
-        assert not evidence.raised
+        raised |= evidence.raised
+    assert raised == alarms
+
+
+class Scripted:
+    """An engine that gives the listed probabilities, one row per window."""
+
+    description, max_batch = "scripted", 1
+
+    def __init__(self, rows):
+        self.rows = iter(rows)
+
+    def run(self, windows):
+        return np.float32([next(self.rows)])
+
+
+def test_an_incident_is_named_by_all_its_windows_and_each_verdict_shows_the_evidence():
+    card = with_card(
+        classes=("ok", "scan", "flood"), hostile=("scan", "flood"), alarm=AlarmSettings(10, 7, 0, 1, 1)
+    ).card
+    scan, weak_flood, flood, calm = (0, 0.99, 0.01), (0, 0.4, 0.6), (0, 0.01, 0.99), (1, 0, 0)
+    model = Model(card, Scripted([scan, weak_flood, flood, flood, *[calm] * 6]), "scripted")
+    found = watched(block(story(("service", 15))), model=model)
+    alarm, clear = (each for each in found if isinstance(each, events.Alarm | events.Clear))
+    assert (found[1].label, alarm.reason, clear.reason, clear.label) == ("flood", "scan", "scan", "flood")
+    assert (found[0].evidence, found[0].threshold) == (7, 10) and "evidence  7.0 of 10.0" in str(found[0])
+
+
+@pytest.mark.parametrize(("down", "first"), [(False, 10_000 - 5000), (True, 10_000)])
+def test_only_the_samples_before_a_windows_tail_may_span_a_gap(down, first):
+    samples, model = story(("service", 4.5)), with_card(tail=2500, hop=None)
+    items = block(samples[:10_000]), Gap("plug", "lost", down=down), block(samples[10_000:])
+    found = watched(*items, model=model, kind=events.Verdict)
+    assert [each.start for each in found] == [0, 2500, *range(first, 15_001, 2500)]
+    for each in found:
+        expected = model.predict(samples[None, each.start : each.start + 7500])[0].tolist()
+        assert list(each.probabilities.values()) == expected
+
+
+def test_a_stream_of_gaps_holds_no_more_than_a_window():
+    windower = Windower(100, 10)
+    for _ in range(50):
+        assert not windower.push(np.ones(20, np.float32))[0]
+        windower.skip(70)
+    assert sum(map(len, windower._held)) == 70
 
 
 def test_plugs_share_a_batch_and_nothing_else():
@@ -162,7 +207,7 @@ def test_plugs_share_a_batch_and_nothing_else():
         "c": "botnet",
         "d": "silent",
     }
-    assert (watch.summary().windows, watch.summary().gaps, watch.summary().latency.calls) == (6, 4, 3)
+    assert (watch.summary().windows, watch.summary().gaps, watch.summary().latency.calls) == (6, 4, 1)
 
 
 @pytest.mark.parametrize("trouble", [[block(np.full(7500, np.nan))], [block(np.full(7000, 2)), Gap("plug", "lost")]])

@@ -14,6 +14,7 @@ from tests.support import dataset, noise, own_recordings, run, small_data
 from train.benchmark.grid import RESULTS, plan, run_grid
 from train.benchmark.report import publish
 from train.benchmark.report.summary import MEAN_OF_DEVICES, summarise
+from train.data.sources import Source, load_source
 from train.data.windows import make_windows
 from train.evaluation import Evaluation, metrics
 
@@ -122,3 +123,11 @@ def test_a_second_report_leaves_the_first_and_baseline_is_not_scored_without_att
     normal = dataset(noise("a", "good"), hostile=())
     (result,) = run_grid(normal, plan(normal, ["baseline"], seeds=[1], folds=0, window=30), jobs=1)
     assert "no attack to test" in result.skipped and not result.metrics
+
+
+def test_adapting_to_a_new_workload_and_to_a_second_sensor_on_pmd(real_data, folder):
+    pmd = load_source(Source(str(real_data("pmd"))))
+    adapted = run_grid(pmd, plan(pmd, None, ["adapt"], ["s1", "s4"], [42]), jobs=1)
+    assert all(each.metrics["hostile_accuracy"] > 0.95 and each.metrics["test_windows"] == 280 for each in adapted)
+    (sensor,) = run_grid(pmd, plan(pmd, ["edge"], ["calibrate"], seeds=[42]), jobs=1)
+    assert sensor.metrics["uncalibrated_hostile_accuracy"] < 0.9 < 0.95 < sensor.metrics["hostile_accuracy"]

@@ -141,7 +141,7 @@ def test_data_that_cannot_be_trained_on_is_named(recordings, message):
 
 
 def test_baseline_says_when_it_has_seen_too_little():
-    with pytest.raises(UserError, match="too little normal behaviour to set a threshold"):
+    with pytest.raises(UserError, match="too little normal behaviour to learn from"):
         prepare(dataset(noise("brief", "good", 600), hostile=()), 50, normal_only=True)
 
 
@@ -164,3 +164,11 @@ def test_adding_one_long_recording_moves_no_other():
     before, after = (split(dataset(*short, *more), 16) for more in ([], [noise("long", "good", 3000)]))
     for old, new in zip(before, after, strict=True):
         assert old.spans == tuple(span for span in new.spans if span.recording < len(short))
+
+
+def test_labels_that_take_turns_are_cut_at_the_same_times():
+    labels = tuple(
+        (start + 174 * attack, ("good", "bad")[attack]) for start in range(0, 4640, 232) for attack in (0, 1)
+    )
+    parts = split(dataset(replace(noise("turns", "", 4640), labels=labels), tail=30, hop=10), 120)
+    assert all(len(part.spans) == 1 and set(part.labels) == {0, 1} for part in parts)

@@ -1,5 +1,7 @@
 """Odd stretches in the normal data must not leave a model deaf."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -34,9 +36,12 @@ def test_a_burst_of_normal_work_anywhere_leaves_baseline_its_hearing(burst):
     assert alarms("baseline", dataset(normal, hostile=()), noise("attack", "", 1500, level=5.4))
 
 
-def test_a_tighter_budget_or_a_worse_model_raises_the_threshold():
-    data = dataset(noise("normal", "good", 30_000))
+@pytest.mark.parametrize("rate_hz", [1.0, 100.0])
+def test_a_tighter_budget_or_a_worse_model_raises_the_threshold(rate_hz):
+    data = dataset(noise("normal", "good", 30_000, rate_hz=rate_hz))
     windows, random = make_windows(data, data.spans(), 30), np.random.default_rng(0)
-    good, poor = random.beta(1, 6, len(windows)), random.beta(1, 2, len(windows))
-    thresholds = [fit_alarm_settings(windows, *case).threshold for case in ((good, 1), (poor, 1), (poor, 0.01))]
-    assert thresholds[0] < thresholds[1] < thresholds[2]
+    good, poor = random.beta(1, 30, len(windows)), random.beta(1, 1, len(windows))
+    by_budget = [fit_alarm_settings(windows, good, budget) for budget in (0.01, 1, 5, 20)]
+    for strict, loose in pairwise(by_budget):
+        assert strict.threshold > loose.threshold and strict.allowance > loose.allowance
+    assert fit_alarm_settings(windows, poor, 1).threshold > by_budget[1].threshold
