@@ -1,7 +1,9 @@
 """python -m bench.plugs: `baseline` on each PowerIDS plug, learnt from its attack-free files alone."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,7 @@ from export.to_onnx.build import build
 from firmware_bridge import Floats
 from firmware_bridge.cli import new_app, run_app
 from firmware_bridge.stream import Block
-from runtime import Model
+from runtime import Model, Predict
 from runtime.console import print_table
 from runtime.events import Alarm
 from runtime.watch import Watch
@@ -33,6 +35,8 @@ CLEAR_OF_ATTACK, ATTACK_EDGE, LATE = 15, 4, 30  # In readings.
 HEADER = ["Devices", "Budget per day", "Lasting: caught", "Benign part alarmed", "One minute: caught"]
 HEADER += ["False per hour", "False per day", "Changes of state alarmed"]
 
+Play = Callable[[Floats], list[int]]
+
 app = new_app()
 
 
@@ -47,9 +51,10 @@ def plugs(
     powerids, budgets, rows = load_source(Source(str(data))), false_alarms or [1, 5], []
     names = list(dict.fromkeys(name for (name,) in powerids.devices))  # By category, then by name.
     counts: dict[str, dict[float, Counter[str]]] = {}
+    read = partial(_coarsened, round_to, hold)
     for fold in track([names[first::FOLDS] for first in range(FOLDS)], "Folds"):
         head = SlowPlug(fit_onset(powerids, [name for name in names if name not in fold]))
-        counts |= {name: _score(_coarsened(powerids.only(name), round_to, hold), head, budgets) for name in fold}
+        counts |= {name: _score(powerids.only(name), head, budgets, read) for name in fold}
     groups = {"Choosing": names[::2], "Confirming": names[1::2], "All": names}
     for budget in budgets:
         for title, devices in groups.items():
@@ -61,47 +66,47 @@ def plugs(
     print_table("baseline on PowerIDS; its onset detector has not seen the device", HEADER, rows)
 
 
-def _score(device: Dataset, head: SlowPlug, budgets: list[float]) -> dict[float, Counter[str]]:
+def _score(device: Dataset, head: SlowPlug, budgets: list[float], read: Predict) -> dict[float, Counter[str]]:
     """Fit on one device's attack-free files, and replay its other files at each budget."""
     files = [(each, _attacks(each.labels, len(each.samples))) for each in device.recordings]
     normal = [each for each, attacks in files if not attacks.any() and len(each.samples) > 2 * HELD_OUT]
-    learnt = tuple(replace(each, samples=each.samples[:-HELD_OUT]) for each in normal)
+    learnt = tuple(replace(each, samples=read(each.samples[:-HELD_OUT])) for each in normal)
     own = Dataset(device.name, learnt, device.devices[: len(learnt)], device.classes[:1], ())
     own = lay_out(own, "baseline", None)
     split = prepare(own, own.default_window, normal_only=True)
     spec = MODELS["baseline"]._replace(on_slow_plugs=(MODELS["baseline"].parts(True)[0], head))
     fitted, found = fit("baseline", split, seed=42, spec=spec), {}
     for budget in budgets:
-        model, found[budget] = build(fitted, split, false_alarms=budget).model, Counter[str]()
+        play, found[budget] = partial(_alarms, build(fitted, split, false_alarms=budget).model, read), Counter[str]()
         for each, attacks in files:
             if attacks.any():
-                found[budget] += _lasting(model, each.samples, attacks) + _short(model, each.samples, attacks)
+                found[budget] += _lasting(play, each.samples, attacks) + _short(play, each.samples, attacks)
         if len(normal) > 1:
-            alarms = _alarms(model, np.concatenate([each.samples[-HELD_OUT:] for each in 2 * normal]))
+            alarms = play(np.concatenate([each.samples[-HELD_OUT:] for each in 2 * normal]))
             found[budget] += {"changes": 2 * len(normal) - 1, "changes alarmed": len(alarms)}
     return found
 
 
-def _lasting(model: Model, samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
+def _lasting(play: Play, samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
     """Play a file's benign readings, and then all its attacks as one. An early alarm spoils the case."""
     benign = samples[~binary_dilation(attacks, iterations=CLEAR_OF_ATTACK)]
-    alarms = _alarms(model, np.append(benign, samples[binary_erosion(attacks, iterations=ATTACK_EDGE)]))
+    alarms = play(np.append(benign, samples[binary_erosion(attacks, iterations=ATTACK_EDGE)]))
     is_early = any(end <= len(benign) for end in alarms)
     return Counter({"files": 1, "early": int(is_early), "lasting": int(bool(alarms) and not is_early)})
 
 
-def _short(model: Model, samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
+def _short(play: Play, samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
     """Play a whole file. An alarm catches an attack if it is raised during that, or just after."""
     starts, stops = np.flatnonzero(np.diff(attacks, prepend=False, append=False)).reshape(-1, 2).T
-    ends = np.array(_alarms(model, samples))[:, None]
+    ends = np.array(play(samples))[:, None]
     hits = (ends > starts) & (ends <= stops + LATE)
     counts = len(starts), hits.any(axis=0).sum(), (~hits.any(axis=1)).sum(), (~attacks).sum()
     return Counter(dict(zip(("attacks", "short", "false", "benign readings"), map(int, counts), strict=True)))
 
 
-def _alarms(model: Model, samples: Floats) -> list[int]:
+def _alarms(model: Model, read: Predict, samples: Floats) -> list[int]:
     """Return the number of readings after which each alarm is raised."""
-    events = Watch(model, live=False).feed([Block("plug", samples, model.rate_hz, model.unit, False)])
+    events = Watch(model, live=False).feed([Block("plug", read(samples), model.rate_hz, model.unit, False)])
     return [event.start + model.window for event in events if isinstance(event, Alarm)]
 
 
@@ -109,12 +114,9 @@ def _attacks(labels: tuple[tuple[int, str], ...], length: int) -> NDArray[np.boo
     return np.repeat([label == "attack" for _, label in labels], np.diff([*(first for first, _ in labels), length]))
 
 
-def _coarsened(data: Dataset, step: float, hold: int) -> Dataset:
-    def coarse(samples: Floats) -> Floats:
-        rounded = np.round(samples / step) * step if step else samples
-        return rounded[np.arange(len(samples)) // hold * hold].astype(np.float32)
-
-    return replace(data, recordings=tuple(replace(each, samples=coarse(each.samples)) for each in data.recordings))
+def _coarsened(step: float, hold: int, samples: Floats) -> Floats:
+    rounded = np.round(samples / step) * step if step else samples
+    return rounded[np.arange(len(samples)) // hold * hold].astype(np.float32)
 
 
 def _share(counts: Counter[str], part: str, whole: str) -> str:

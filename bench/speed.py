@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from bench.limit import limit_us
 from bench.peers import cpu_peers, gpu_peers
 from export.to_onnx.build import build
 from firmware_bridge import Floats
@@ -61,6 +62,7 @@ class Entry(msgspec.Struct):
     us_per_window: dict[int, float] = msgspec.field(name="us_a_window")
     engine: str | None = None
     energy: Energy | None = None
+    limit_us: float | None = None  # The time of its arithmetic alone, at the processor's highest rate.
     overtakes_cpu_at: int | None = None  # From this batch size on, it beats our INT8 file on one core.
 
 
@@ -89,6 +91,8 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
             accuracy = evaluate(Scorer(predict, fitted.card), test).accuracy
             entries[runner] = Entry(name, runner, accuracy, medians, engine)
         headline = f"{OURS} {plan.headline}"
+        if ours[headline].engine.description.startswith("native"):
+            entries[headline].limit_us = limit_us(Path(ours[headline].name).read_bytes(), windows[:1])
         if sensor := find_sensor(on_gpu):
             entries[headline].energy = measure_energy(sensor, runners[headline], windows[:64], 1.0)
         if on_gpu:
@@ -124,6 +128,9 @@ def publish(entries: list[Entry], data: str, target: str, folder: Path) -> None:
     measured = [e for e in entries if e.energy or e.overtakes_cpu_at]
     rows = [[e.model, str(e.energy or "not measured"), str(e.overtakes_cpu_at or "")] for e in measured]
     print_table(f"{OURS} {plan.headline}", ["Model", "Energy per window at batch 64", "Beats a core from batch"], rows)
+    limits = [(e.model, e.limit_us, e.us_per_window.values()) for e in entries if e.limit_us]
+    rows = [[model, f"{limit:.1f}", *(f"{us / limit:.1f}x" for us in times)] for model, limit, times in limits]
+    print_table(f"{OURS} {plan.headline} against the arithmetic limit", ["Model", "Limit µs", *header[3:]], rows)
 
     results = {"data": data, "target": target, "machine": describe_machine(), "entries": entries}
     with locked("reports"):

@@ -50,7 +50,7 @@ class Verdict(DeviceEvent, tag="window"):
     def describe(self) -> str:
         note = "  (simulated)" if self.simulated else ""
         evidence = f"evidence {self.evidence:4.1f} of {self.threshold:.1f}"
-        return f"{self.start:>9}  {self.answer():<20} {self.latency_us:7.0f} µs  {evidence}{note}"
+        return f"{self.start:>9}  {self.answer():<20} {self.latency_us:7.0f} µs{note}  {evidence}"
 
 
 class Gap(DeviceEvent):

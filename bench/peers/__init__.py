@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.peers.features import numpy_features, torch_features
 from bench.peers.graphs import StockModule, quantized, stock_onnx, with_head
-from bench.peers.runners import on_onnx_runtime, on_openvino, openvino_precisions
+from bench.peers.runners import as_cuda_graph, on_onnx_runtime, on_openvino, on_our_cuda_engine, openvino_precisions
 from runtime import Predict
 from train.data import Windows
 from train.models.estimator import EstimatorHead
@@ -41,17 +41,23 @@ def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
 
 def gpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
     """Return the GPU's peers by name, from host array to host array. They leave forests and SVMs on the CPU."""
+    card = fitted.card
     if not isinstance(fitted.encoder, Network):
-        features, head = torch_features(fitted.card.rate_hz), stock_head(fitted)
+        features, head = torch_features(card.rate_hz), stock_head(fitted)
         return {
             "PyTorch CUDA features + skl2onnx": chain(as_numpy_function(features, "cuda"), head),
-            "NumPy + skl2onnx": chain(numpy_features(fitted.card.rate_hz), head),
+            "PyTorch CUDA graph of the features + skl2onnx": chain(as_cuda_graph(features), head),
+            "NumPy + skl2onnx": chain(numpy_features(card.rate_hz), head),
         }
-    stock = stock_onnx(StockModule(fitted), fitted.card.window)
-    network = as_numpy_function(StockModule(fitted).cuda(), "cuda")
+    stock, module = stock_onnx(StockModule(fitted), card.window), StockModule(fitted).cuda()
+    peers = {
+        "PyTorch CUDA": as_numpy_function(module, "cuda"),
+        "PyTorch CUDA graph": as_cuda_graph(module),
+        "ONNX Runtime CUDA graph": on_our_cuda_engine(stock, card),
+    }
     if isinstance(fitted.head, EstimatorHead):
-        stock, network = with_head(stock, fitted), chain(network, stock_head(fitted))
-    return {"PyTorch CUDA": network, "ONNX Runtime CUDA": on_onnx_runtime(stock, CUDA)}
+        stock, peers = with_head(stock, fitted), {name: chain(run, stock_head(fitted)) for name, run in peers.items()}
+    return peers | {"ONNX Runtime CUDA": on_onnx_runtime(stock, CUDA)}
 
 
 def scikit_learn(fitted: FittedModel, train: Windows) -> Predict:

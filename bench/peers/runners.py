@@ -1,18 +1,23 @@
-"""Runs a stock graph on ONNX Runtime or OpenVINO, with the settings that our own engines have.
+"""Runs a stock graph or module on ONNX Runtime, OpenVINO or PyTorch, with the settings that our own engines have.
 
-Those are one thread, shapes that are fixed beforehand, and buffers that are bound once for a single window.
+Those are one thread, shapes that are fixed beforehand, buffers that are bound once, and on a GPU, CUDA graphs.
 """
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 
 import onnx
 import onnxruntime as ort
+import torch
+from msgspec.structs import replace
 
 from firmware_bridge import Floats
-from runtime import Predict
+from runtime import Card, Model, Predict
+from runtime.engines import cuda
 from runtime.engines.onnxruntime_cpu import CPU, open_session, session_options
+from runtime.model_file import ModelFile
 
 
 def on_onnx_runtime(model: onnx.ModelProto, provider: str = CPU, output: int = -1) -> Predict:
@@ -31,6 +36,35 @@ def on_onnx_runtime(model: onnx.ModelProto, provider: str = CPU, output: int = -
         binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(row))
         binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(answer))
         return _bound(row, lambda: session.run_with_iobinding(binding), answer)
+
+    return _per_batch_size(prepare)
+
+
+def on_our_cuda_engine(model: onnx.ModelProto, card: Card) -> Predict:
+    """Return `model` as a function on the engine of our own files: ONNX Runtime, with pinned buffers and CUDA graphs."""
+    renamed = onnx.compose.add_prefix(model, "stock/")
+    (source,), (result,) = renamed.graph.input, renamed.graph.output
+    renamed.graph.node.insert(0, onnx.helper.make_node("Identity", ["samples"], [source.name]))
+    renamed.graph.node.append(onnx.helper.make_node("Identity", [result.name], ["probabilities"]))
+    source.name, result.name = "samples", "probabilities"
+    outputs = tuple(map(str, range(result.type.tensor_type.shape.dim[1].dim_value)))
+    file = ModelFile(Path("the stock graph"), renamed.SerializeToString(), replace(card, classes=outputs))
+    return Model(file.card, cuda.start(file, 1), card.model).predict
+
+
+def as_cuda_graph(function: Callable[[torch.Tensor], torch.Tensor]) -> Predict:
+    """Return a PyTorch function as one that replays a CUDA graph, between pinned buffers."""
+
+    @torch.inference_mode()
+    def prepare(example: Floats) -> Predict:
+        pinned, graph = torch.from_numpy(example).pin_memory(), torch.cuda.CUDAGraph()
+        static = pinned.cuda()
+        with torch.cuda.stream(torch.cuda.Stream()):  # Libraries must allocate their work space before the capture.
+            answer = [function(static) for _ in range(3)][-1].cpu().pin_memory()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            answer.copy_(function(static.copy_(pinned, non_blocking=True)), non_blocking=True)
+        return _bound(pinned.numpy(), lambda: (graph.replay(), torch.cuda.synchronize(), static), answer.numpy())
 
     return _per_batch_size(prepare)
 

@@ -28,4 +28,5 @@ def test_every_peer_races_with_the_same_weights_and_no_report_is_replaced(folder
     in_float32 = [times[runner] for runner in ("PyTorch", "ONNX Runtime float", "OpenVINO f32")]
     for precision, peers in ("float32", in_float32), ("int8", times.values()):
         assert results["speed_ups"][precision]["cnn_lstm"]["64"] == pytest.approx(min(peers) / ours[precision])
+    assert all(entry.limit_us > 0 for entry in entries if entry.runner == "powerrt int8")
     assert (folder / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")

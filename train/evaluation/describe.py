@@ -64,8 +64,8 @@ def shortcomings(validation: Evaluation) -> list[str]:
 def _training_range(train: Windows) -> TrainingRange:
     levels, stds = np.hstack([levels_and_stds(chunk) for chunk in train.chunks()])
     longest_flat = 0
-    if not stds.min() and train.data.is_slow:  # A plug with coarse readings may stay flat for any time.
-        longest_flat = 2**40
+    if train.data.is_slow and (not stds.min() or np.mean(np.diff(train.subsample(500).samples()) == 0) > 0.5):
+        longest_flat, stds = 2**40, np.append(stds, 0)  # Coarse readings may stay flat for any time.
     elif not stds.min():
         for recording, start, stop in train.spans:
             changes = np.flatnonzero(np.diff(train.data.recordings[recording].samples[start:stop]))

@@ -43,7 +43,7 @@ def this_machine() -> Machine:
 
 def compile_file(file: ModelFile) -> Program:
     """Compile a model file for this machine, or raise `Unsuitable` for a feature and `UserError` for damage."""
-    print(f"Compiling {file.path.name!r} for this processor", file=sys.stderr, flush=True)
+    print(f"Compiling {file.card.model!r} for this processor", file=sys.stderr, flush=True)
     try:
         return compile_graph(file.content, file.card.window, len(file.card.classes), this_machine())
     except UnsupportedGraph as feature:
@@ -73,7 +73,7 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -
     with writing(entry, processor, memory):
         _write_entry(groups, window, classes)
     arena_bytes = memory.plan_arena()
-    code, offset = link(_assemble(module, machine))
+    code, offset = link(assemble(module, machine))
     return Program(code, offset, bytes(memory.constants), arena_bytes, processor.name, window, classes)
 
 
@@ -110,7 +110,8 @@ def _write_entry(groups: dict[int, ir.Function], window: int, classes: int) -> N
     builder.ret(any_bad.get())
 
 
-def _assemble(module: ir.Module, machine: Machine) -> bytes:
+def assemble(module: ir.Module, machine: Machine) -> bytes:
+    """Turn `module` into an ELF object for `machine`."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple).create_target_machine(

@@ -9,9 +9,9 @@ from firmware_bridge import Floats
 from runtime import Card
 from train.data import Split, Windows
 from train.data.augmentation import dense_windows
-from train.features.plug import LEVEL_FEATURES, ONSET_FEATURES
+from train.features.plug import LEVEL_FEATURES, ONSET_FEATURES, TAIL_SECONDS
 from train.models.fitted import FittedModel, GraphHead, Weights
-from train.models.plug.onset import CREDIT, onset_detector, why_unusable
+from train.models.plug.onset import CREDIT, hold_seconds, onset_detector, why_unusable
 from train.onnx_builder import Graph, Value
 from train.tree_ensemble import Trees
 
@@ -21,6 +21,7 @@ SPREAD_FACTOR = 4  # A spread is known up to this factor past those that were se
 STATE_MARGIN = 0.5  # In tolerances. Levels whose margins touch belong to one state.
 SWING_SHARE = 0.25  # A level is also known within this share of the readings' spread.
 STEEPNESS = 3.0  # The log-odds are 1 at the tolerance, and rise by this much per factor of e.
+EVIDENCE_PER_READING = 1.0  # A reading that is held for long is still only one, and adds no more than this.
 VETO = 20.0  # In log-odds.
 
 
@@ -42,6 +43,8 @@ class SlowPlug(GraphHead):
         resolution = _resolution(parts[0])
         floor = TOLERANCE_WATTS if data.unit == "W" else TOLERANCE_SHARE * np.percentile(np.abs(features[:, 0]), 1)
         weights = _known_levels(features, max(floor, 1.2 * resolution, 1e-12), split.train.tail / 2 * _density(parts))
+        readings_per_tail = TAIL_SECONDS / np.clip(hold_seconds(parts[0]), 1, 60)
+        weights["most odds"] = np.array(1 + EVIDENCE_PER_READING * readings_per_tail)
         has_onset = features.shape[1] > len(LEVEL_FEATURES)
         trees = self.onset or onset_detector(data)
         if cause := why_unusable(parts[0], resolution, has_onset, trees):
@@ -59,7 +62,7 @@ class SlowPlug(GraphHead):
             onset = g.sum_trees(g.columns(features, count, count + ONSET_FEATURES), trees)
             veto = g.op.Mul(self._is_known_change(g, earliest, latest), VETO)
             odds = g.op.Max(odds, g.op.Sub(g.op.Add(onset, g.constant(self.weights["onset base"])), veto))
-        return g.op.Softmax(g.op.Mul(odds, g.constant([0, 1])))
+        return g.op.Softmax(g.op.Mul(g.op.Min(odds, g.constant(self.weights["most odds"])), g.constant([0, 1])))
 
     def _novelty(self, g: Graph, level: Value, spread: Value, lasting_spread: Value) -> Value:
         """Return the log-odds [batch, 1] from the distance to the nearest known level, in its tolerances."""

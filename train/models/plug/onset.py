@@ -13,7 +13,7 @@ CREDIT = (
     "its detector of attack onsets was pretrained on PowerIDS (Apache-2.0), which Zhou, Zia, Qin, Siby and Mandalari "
     "recorded and labelled, doi:10.1109/JIOT.2026.3702795"
 )
-MIN_RATE_HZ, MAX_RESOLUTION_WATTS, MAX_HOLD_SECONDS = 0.5, 0.1, 12
+MIN_RATE_HZ, MAX_RESOLUTION_WATTS, MAX_HOLD_SECONDS = 0.5, 0.1, 6
 
 
 def onset_detector(data: Dataset) -> Trees | None:
@@ -33,14 +33,14 @@ def why_unusable(normal: Windows, resolution: float, has_features: bool, trees: 
         return f"readings {1 / data.rate_hz:.0f} s apart are too coarse for it"
     if resolution > MAX_RESOLUTION_WATTS:
         return f"readings in steps of {resolution:g} W are too coarse for it"
-    if (seconds := _hold_seconds(normal)) > MAX_HOLD_SECONDS:
+    if (seconds := hold_seconds(normal)) > MAX_HOLD_SECONDS:
         return f"readings that change only every {seconds:.0f} s are too coarse for it"
     if not has_features:
         return f"it needs windows of {WINDOW_SECONDS} s; record 20 minutes or more, and leave --window out"
     return None if trees else "it was trained on this very device; `python -m bench.plugs` scores it fairly"
 
 
-def _hold_seconds(windows: Windows) -> float:
+def hold_seconds(windows: Windows) -> float:
     """Return the usual time between changes of the reading, in the windows where it changes at all."""
     changes = np.count_nonzero(np.diff(windows.subsample(500).samples()), axis=1)
     return windows.length / windows.data.rate_hz / np.median(changes[changes > 0]) if changes.any() else 0

@@ -17,7 +17,7 @@ def compiles(tmp_path, monkeypatch, capsys):
 
     def attempt(model="cnn"):
         load(saved(small_export(model), tmp_path / "model.onnx"), engine="native")
-        return "Compiling 'model.onnx'" in capsys.readouterr().err
+        return f"Compiling {model!r}" in capsys.readouterr().err
 
     return attempt
 
