@@ -41,7 +41,7 @@ def on_onnx_runtime(model: onnx.ModelProto, provider: str = CPU, output: int = -
 
 
 def on_our_cuda_engine(model: onnx.ModelProto, card: Card) -> Predict:
-    """Return `model` as a function on the engine of our own files: ONNX Runtime, with pinned buffers and CUDA graphs."""
+    """Return `model` as a function on our own files' engine: ONNX Runtime, with pinned buffers and CUDA graphs."""
     renamed = onnx.compose.add_prefix(model, "stock/")
     (source,), (result,) = renamed.graph.input, renamed.graph.output
     renamed.graph.node.insert(0, onnx.helper.make_node("Identity", ["samples"], [source.name]))
@@ -64,7 +64,12 @@ def as_cuda_graph(function: Callable[[torch.Tensor], torch.Tensor]) -> Predict:
         torch.cuda.synchronize()
         with torch.cuda.graph(graph):
             answer.copy_(function(static.copy_(pinned, non_blocking=True)), non_blocking=True)
-        return _bound(pinned.numpy(), lambda: (graph.replay(), torch.cuda.synchronize(), static), answer.numpy())
+
+        def infer(_kept_alive: torch.Tensor = static) -> None:
+            graph.replay()
+            torch.cuda.synchronize()
+
+        return _bound(pinned.numpy(), infer, answer.numpy())
 
     return _per_batch_size(prepare)
 
