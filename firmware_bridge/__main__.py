@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from firmware_bridge import UserError
-from firmware_bridge.cli import Column, Rate, Unit, new_app, refuse_options, run_app
-from firmware_bridge.files import read_recording
+from firmware_bridge import Settings, UserError
+from firmware_bridge.cli import READING_OPTIONS, new_app, option_group, reading_settings, refuse_options, run_app
+from firmware_bridge.files import stream_recording
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.simulation.devices import ATTACKS, DEVICES, STATES, simulate, simulate_script
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
@@ -22,26 +22,25 @@ app = new_app()
 
 
 @app.command()
+@option_group("settings", reading_settings)
 def play(
     context: typer.Context,
+    settings: Settings,
     device: Annotated[str, typer.Option(help=f"The simulated device: {', '.join(DEVICES)}.")] = "router",
     script: Annotated[str, typer.Option(help=SCRIPT_HELP)] = "service:12,botnet:12",
     replay: Annotated[Path | None, typer.Option(help="Play this recording once, in place of the simulator.")] = None,
     protocol: Annotated[str, typer.Option(help=f"{', '.join(PROTOCOLS)}.")] = "lines",
     speed: Annotated[float, typer.Option(help="A multiple of real time; inf plays as fast as it is read.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="The simulator's seed.")] = 0,
-    rate: Rate = None,
-    column: Column = None,
-    unit: Unit = None,
 ) -> None:
     """Play a simulated device or a recording into a pseudo-terminal, and print its path."""
     if replay:
         refuse_options(context, ("device", "script", "seed"), "on --replay")
-        recording = read_recording(replay, rate_hz=rate, column=column, unit=unit)
-        recording.require_rate()
-        recordings, playing = iter([recording]), str(replay)
+        stream_info, _, recordings = stream_recording(replay, settings)
+        stream_info.require_rate()
+        playing = str(replay)
     else:
-        refuse_options(context, ("rate", "column", "unit"), "without --replay")
+        refuse_options(context, READING_OPTIONS, "without --replay")
         steps = [_parse_step(step) for step in script.split(",")]
         for state, _ in steps:
             simulate(device, state, 0, seed)  # Refuse a wrong name now, before playing starts.

@@ -3,19 +3,30 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partialmethod, wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from firmware_bridge import UserError
+from firmware_bridge import Settings, UserError
 from firmware_bridge.text import printable, without_logins
 
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples per second, if the source does not say.")]
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the power, if there are several.")]
 Unit = Annotated[str | None, typer.Option(metavar="UNIT", help="W, mW, A, mA or uA, if the source does not say.")]
+TimeColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The field with the time, if it is not found.")]
+LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The field of a file with each row's label.")]
+Where = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Take only such rows. Repeatable.")]
+Hold = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="How long a reading that comes on change lasts; by default 150."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Write one JSON object per line.")]
+
+Result = TypeVar("Result")
+READING_OPTIONS = ("rate", "column", "unit", "time_column", "label_column", "where", "hold")
 
 PACKAGES_BY_EXTRA = {
     "fit": ["filelock", "joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
@@ -53,6 +64,20 @@ def _refuse_lost_options(command: TyperCommand | TyperGroup, context: Any, args:
         raise UserError(f"options go after the command; move {given[0].opts[0]} behind {rest[0]!r}")
 
 
+def reading_settings(
+    rate: Rate = None,
+    column: Column = None,
+    unit: Unit = None,
+    time_column: TimeColumn = None,
+    label_column: LabelColumn = None,
+    where: Where = None,
+    hold: Hold = None,
+) -> Settings:
+    """Gather the options that say how to read a file or a port's lines."""
+    settings = Settings(rate_hz=rate, column=column, unit=unit, time_column=time_column, label_column=label_column)
+    return replace(settings, where=tuple(where or ()), hold=hold)
+
+
 def new_app() -> typer.Typer:
     """Return a Typer app with plain output and no shell completion, which never drops an option."""
     return _App(cls=_Group, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -76,6 +101,8 @@ def run_app(app: typer.Typer) -> None:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except MemoryError:
+        message = "out of memory; use fewer or shorter recordings, or a machine with more memory"
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
         if not (extras := [extra for extra, packages in PACKAGES_BY_EXTRA.items() if package in packages]):
@@ -85,15 +112,15 @@ def run_app(app: typer.Typer) -> None:
     sys.exit(2)
 
 
-def option_group(name: str, build: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def option_group(name: str, build: Callable[..., object]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Let commands share options: those of `build` replace a command's parameter `name`, which gets its result."""
     shared = inspect.signature(build).parameters
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Callable[..., Result]) -> Callable[..., Result]:
         @wraps(command)
-        def with_options(**values: object) -> None:
-            built = build(**{option: values.pop(option) for option in shared})
-            command(**values, **{name: built})
+        def with_options(**values: object) -> Result:
+            built = build(**{option: values.pop(option) for option in shared if option in values})
+            return command(**values, **{name: built})
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
         with_options.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]

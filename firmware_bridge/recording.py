@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Real = TypeVar("Real", np.float32, np.float64)
 
+PIECE_SAMPLES = 1 << 17  # A file is read in pieces of about this size.
 NO_READING = 1e28  # SCPI meters send 9.91e37 for "no reading" and ±9.9e37 for an overload, in units down to 1e-9.
 
 

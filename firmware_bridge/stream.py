@@ -1,6 +1,6 @@
 """The blocks of samples and the gaps that a live port or a replay delivers, in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -51,9 +51,18 @@ Batch = list[Block | Gap]
 
 def replay(recording: Recording, rate_hz: float, block: int = REPLAY_BLOCK_SAMPLES) -> Iterator[Batch]:
     """Yield `recording` as a port would, with its gaps, in blocks of at most `block` samples."""
-    for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
-        if first:
-            yield [Gap(recording.name, "samples are missing from the recording")]
-        for start in range(first, stop, block):
-            samples = recording.samples[start : min(start + block, stop)]
-            yield [Block(recording.name, samples, rate_hz, recording.unit, recording.simulated)]
+    return replay_pieces([recording], rate_hz, block)
+
+
+def replay_pieces(pieces: Iterable[Recording], rate_hz: float, block: int = REPLAY_BLOCK_SAMPLES) -> Iterator[Batch]:
+    """Replay the consecutive pieces of one recording. A piece may have a gap at either end."""
+    started = after_gap = False
+    for piece in pieces:
+        for number, (first, stop) in enumerate(pairwise([0, *piece.gaps, len(piece.samples)])):
+            after_gap = after_gap or number > 0
+            for start in range(first, stop, block):
+                if started and after_gap:
+                    yield [Gap(piece.name, "samples are missing from the recording")]
+                started, after_gap = True, False
+                samples = piece.samples[start : min(start + block, stop)]
+                yield [Block(piece.name, samples, rate_hz, piece.unit, piece.simulated)]

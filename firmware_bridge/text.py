@@ -1,11 +1,19 @@
 """Makes text from users and devices safe to show and to store."""
 
+import logging
 import re
+from functools import cache
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that a label or a file's name cannot steer the terminal or forge a line."""
     return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Print a warning, unless it was printed before, as happens when a file is read twice."""
+    logging.warning(printable(message))
 
 
 def valid_unicode(name: object) -> str:

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
-from firmware_bridge.cli import Column, Rate, Unit
+from firmware_bridge import Settings
+from firmware_bridge.cli import option_group, reading_settings
 from firmware_bridge.text import valid_unicode
-from train.data.sources import Source
+from train.data.sources import READING_FIELDS, Source
 
 Model = Annotated[str, Option(metavar="NAME", help="edge, baseline, one of the paper's such as cnn_rf, or all.")]
 Window = Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default 1.5 s, within 30 to 7500.")]
@@ -14,14 +15,14 @@ Seed = Annotated[int | None, Option(min=0, max=2**31, metavar="N", help="By defa
 Device = Annotated[str | None, Option(metavar="NAME", help="Take only this device's recordings.")]
 
 
+@option_group("reading", reading_settings)
 def data_options(
+    reading: Settings,
     data: Annotated[
         str | None, Option(metavar="SOURCE", help="Recordings, a data set, or 'simulated'. By default the last run's.")
     ] = None,
     hostile: Annotated[list[str] | None, Option(metavar="CLASS", help="A hostile class, or none. Repeatable.")] = None,
-    rate: Rate = None,
-    column: Column = None,
-    unit: Unit = None,
 ) -> Source:
     """Gather the options that say where the data is and how to read it."""
-    return Source(data or "", None, tuple(map(valid_unicode, hostile or ())), rate, column, unit)
+    fields = {name: getattr(reading, name) for name in READING_FIELDS}
+    return Source(data or "", None, tuple(map(valid_unicode, hostile or ())), **fields)

@@ -22,7 +22,7 @@ from runtime import Card
 from runtime.atomic import write_atomic
 from runtime.card import read_card
 from train.data import Dataset, Split
-from train.data.sources import SIMULATED, Source, load_source
+from train.data.sources import READING_FIELDS, SIMULATED, Source, load_source
 from train.evaluation.describe import with_held_out_results
 from train.models import MODELS
 from train.models.estimator import EstimatorHead
@@ -83,7 +83,7 @@ def resolve_source(
     before, card = (*of_model, *earlier, (Source(), None))[0]
     device = valid_unicode(device) if device else None if path else before.device
     source = replace(asked, path=path or before.path, device=device, hostile=asked.hostile or before.hostile)
-    remembered = {name: getattr(asked, name) or getattr(before, name) for name in ("rate_hz", "column", "unit")}
+    remembered = {name: getattr(before, name) for name in READING_FIELDS if getattr(asked, name) in (None, ())}
     as_asked, source = replace(source, hostile=asked.hostile), replace(source, **remembered)
     try:
         data = load_source(source)

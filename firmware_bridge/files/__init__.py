@@ -1,7 +1,9 @@
-"""Reads recordings in every supported format, for replay and training, and writes them as .pwr."""
+"""Reads recordings in every supported format, for replay and training, and writes them as .pwr.
 
-import logging
-import math
+Each reader yields a file in pieces, which are short Recordings. The rate and unit of a later piece are better known.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
@@ -10,42 +12,71 @@ from pathlib import Path
 import fastnumbers
 import numpy as np
 
-from firmware_bridge import Floats, Recording, UserError
+from firmware_bridge import Recording, Settings, UserError
 from firmware_bridge.files import npy, ppk2, pwr
 from firmware_bridge.files.pwr import safe_name as safe_name
-from firmware_bridge.files.text import read_text
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import mask_no_reading
-from firmware_bridge.text import printable
+from firmware_bridge.text import warn_once
 from firmware_bridge.units import parse_unit, same_rate
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
-SUFFIXES = (*BINARY_READERS, ".csv", ".tsv", ".txt", ".log", ".jsonl")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".jsonl", ".dat")
+SUFFIXES = (*BINARY_READERS, *TEXT_SUFFIXES)
+MAX_BARE_BYTES = 1 << 21
 
 
 def read_recording(
-    path: Path, *, rate_hz: float | None = None, column: str | None = None, unit: str | None = None
+    path: Path,
+    *,
+    rate_hz: float | None = None,
+    column: str | None = None,
+    unit: str | None = None,
+    time_column: str | None = None,
+    label_column: str | None = None,
+    where: Sequence[str] = (),
+    hold: float | None = None,
 ) -> Recording:
-    """Read a recording, and convert its samples to W or A if their unit is known.
+    """Read a whole recording, and convert its samples to W or A if their unit is known.
 
-    `rate_hz` and `unit` supply what the file does not state, and must not contradict it. `column` names the field to
-    read in a text file.
+    `rate_hz` and `unit` supply what the file does not state, and must not contradict it. The others are for text files,
+    and mean what the options of those names do. Each of `where` is NAME=VALUE.
     """
-    if rate_hz is not None and not 0 < rate_hz < math.inf:
-        raise UserError(f"--rate is {rate_hz:g}; give the samples per second, above 0")
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            recording = _read(path, column, unit)
-        recording = replace(recording, samples=mask_no_reading(recording.samples))
-        if not np.isfinite(recording.samples).any():
-            raise UserError(f"{path} holds no samples; give a recording with numbers in it")
-        if rate_hz and recording.rate_hz and not same_rate(rate_hz, recording.rate_hz):
-            raise UserError(f"its rate is {recording.rate_hz:g} Hz, but --rate says {rate_hz:g}; leave --rate out")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror or error}; check the path and its permissions") from None
-    except UserError as error:
-        raise UserError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
-    return replace(recording, rate_hz=rate_hz or recording.rate_hz)
+    conditions = (where,) if isinstance(where, str) else tuple(where)
+    settings = Settings(rate_hz=rate_hz, column=column, unit=unit, time_column=time_column, label_column=label_column)
+    return read_whole(path, replace(settings, where=conditions, hold=hold))
+
+
+def read_whole(path: Path, settings: Settings) -> Recording:
+    """Do as `read_recording` does, with the options in `settings`."""
+    data, gaps, labels = bytearray(), set(), {}
+    for piece in _pieces(path, settings):
+        start = len(data) // 4
+        gaps.update(start + index for index in piece.gaps)
+        labels.update((start + index, label) for index, label in piece.labels)
+        data += piece.samples.tobytes()  # This grows in place, where joining arrays would need the memory twice.
+    samples = np.frombuffer(data, np.float32)
+    starts = [(first, label) for first, label in labels.items() if first < len(samples)]
+    changes = tuple(start for before, start in pairwise([(0, None), *starts]) if start[1] != before[1])
+    return replace(piece, samples=samples, gaps=tuple(sorted(gaps - {0, len(samples)})), labels=changes)
+
+
+def stream_recording(path: Path, settings: Settings) -> tuple[Recording, int, Iterator[Recording]]:
+    """Check a whole recording, in bounded memory. Return its format, its number of samples, and its pieces.
+
+    The file is read again for the pieces, so that a mistake at its end is known before anything is done with its start.
+    """
+    length = 0
+    for last in _pieces(path, settings):
+        length += len(last.samples)
+    pieces = (replace(piece, rate_hz=last.rate_hz, unit=last.unit) for piece in _pieces(path, settings))
+    return replace(last, samples=last.samples[:0], gaps=(), labels=()), length, pieces
+
+
+def is_recording(path: Path) -> bool:
+    """Tell from its name whether `path` is of a kind that is read."""
+    name = path.name.lower()
+    return name.endswith(SUFFIXES) or name.removesuffix(".gz").endswith(TEXT_SUFFIXES)
 
 
 def write_recording(recording: Recording, folder: Path, stem: str) -> Path:
@@ -62,32 +93,57 @@ def write_recording(recording: Recording, folder: Path, stem: str) -> Path:
     return writer.path
 
 
-def _read(path: Path, column: str | None, unit: str | None) -> Recording:
+def _pieces(path: Path, settings: Settings) -> Iterator[Recording]:
+    """Yield at least one piece, at the stated rate if there is one. Every error names the file."""
+    has_samples, rate_hz = False, None
+    try:
+        pieces = iter(_read(path, settings))
+        while True:
+            with np.errstate(over="ignore", invalid="ignore"):
+                if not (piece := next(pieces, None)):
+                    break
+            samples, rate_hz = mask_no_reading(piece.samples), piece.rate_hz
+            has_samples = has_samples or bool(np.isfinite(samples).any())
+            yield replace(piece, samples=samples, rate_hz=settings.rate_hz or rate_hz)
+        if not has_samples:
+            raise UserError(f"{path} holds no samples; give a recording with numbers in it")
+        if settings.rate_hz and rate_hz and not same_rate(settings.rate_hz, rate_hz):
+            hint = "" if path.suffix.lower() in BINARY_READERS else ", or add --hold to put its rows on that grid"
+            raise UserError(f"its rate is {rate_hz:g} Hz, but --rate says {settings.rate_hz:g}; leave --rate out{hint}")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror or error}; check the path and its permissions") from None
+    except UserError as error:
+        raise UserError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
+
+
+def _read(path: Path, settings: Settings) -> Iterable[Recording]:
     if reader := BINARY_READERS.get(path.suffix.lower()):
-        recording = reader(path)
-    elif (samples := _bare_numbers(path)) is not None:
-        recording = Recording(str(path), samples, None, None)
-    else:
-        return read_text(path, column, unit)
-    if unit and parse_unit(unit)[0] == recording.unit:  # In a folder, --unit may be meant for other files.
+        if unused := ", ".join(settings.row_options):  # In a folder, they may be meant for other files.
+            warn_once(f"{path} has no rows of text, so it is read without {unused}")
+        return (_in_base_unit(piece, settings.unit) for piece in reader(path))
+    if not settings.row_options and (recording := _bare_numbers(path)):
+        return [_in_base_unit(recording, settings.unit)]
+    from firmware_bridge.files.text import read_text  # Its many patterns would slow the start of every command.
+
+    return read_text(path, settings)
+
+
+def _in_base_unit(piece: Recording, unit: str | None) -> Recording:
+    if unit and parse_unit(unit)[0] == piece.unit:  # In a folder, --unit may be meant for other files.
         if parse_unit(unit)[1] != 1:
-            logging.warning(printable(f"{path} is stored in {recording.unit}, so --unit {unit} does not apply to it"))
+            warn_once(f"{piece.name} is stored in {piece.unit}, so --unit {unit} does not apply to it")
         unit = None
-    base, factor = column_names.conversion("", recording.unit, unit)
-    samples = recording.samples if factor == 1 else (recording.samples.astype(float) * factor).astype(np.float32)
-    return replace(recording, samples=samples, unit=base)
+    base, factor = column_names.conversion("", piece.unit, unit)
+    samples = piece.samples if factor == 1 else (piece.samples.astype(float) * factor).astype(np.float32)
+    return replace(piece, samples=samples, unit=base)
 
 
-def _bare_numbers(path: Path) -> Floats | None:
-    """Read a file with one number per line quickly. Return None if it holds anything else."""
-    chunks = [np.empty(0, np.float32)]
+def _bare_numbers(path: Path) -> Recording | None:
+    """Read a small file with one number per line, sparing the search for its layout. Return None for any other."""
     with path.open("rb") as file:
-        while text := file.read(1 << 16):
-            rest = file.readline(100)
-            try:
-                chunks.append(fastnumbers.try_array((text + rest).splitlines(), dtype=np.float32))
-            except ValueError:
-                return None
-            if len(rest) == 100:
-                return None
-    return np.concatenate(chunks)
+        if not fastnumbers.check_float(file.readline(100)) or file.seek(0, 2) > MAX_BARE_BYTES:
+            return None
+    try:
+        return Recording(str(path), fastnumbers.try_array(path.read_bytes().splitlines(), dtype=np.float32), None, None)
+    except ValueError:
+        return None

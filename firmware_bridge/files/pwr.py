@@ -9,11 +9,13 @@ from contextlib import suppress
 from io import FileIO
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
 
 from firmware_bridge import Floats, Recording, UserError
+from firmware_bridge.recording import PIECE_SAMPLES
 
 SUFFIX = ".pwr"
 SIGNATURE = b"powerrt\n"
@@ -99,41 +101,46 @@ def safe_name(text: str) -> str:
     return f"_{name}" if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.I) else name or "unnamed"
 
 
-def read_pwr(path: Path) -> Recording:
-    """Read a .pwr file. A half-written last record is ignored, and earlier damage is an error."""
-    start, length = Start(None, None, False), 0
-    chunks, gaps, labels = [], set(), {}
-    for record in _records(path.read_bytes()):
-        if isinstance(record, SamplesRecord):
-            chunks.append(record.data)
-            length += len(record.data) // 4
-        elif isinstance(record, GapRecord):
-            gaps.add(length)
-        elif isinstance(record, Label):
-            labels[length] = record.text
-        else:
-            start = record
-    samples = np.frombuffer(bytearray().join(chunks), "<f4")
-    inner_gaps = tuple(sorted(gaps - {0, length}))
-    label_starts = tuple((first, label) for first, label in labels.items() if first < length)
-    return Recording(str(path), samples, start.rate_hz, start.unit, inner_gaps, label_starts, start.simulated)
+def read_pwr(path: Path) -> Iterator[Recording]:
+    """Yield a .pwr file in pieces. A half-written last record is ignored, and earlier damage is an error."""
+    start, data = Start(None, None, False), bytearray()
+    gaps: list[int] = []
+    labels: list[tuple[int, str]] = []
+
+    def piece() -> Recording:
+        samples = np.frombuffer(data, "<f4", len(data) // 4)
+        return Recording(str(path), samples, start.rate_hz, start.unit, tuple(gaps), tuple(labels), start.simulated)
+
+    with path.open("rb") as file:
+        for record in _records(file):
+            if isinstance(record, SamplesRecord):
+                data += record.data
+            elif isinstance(record, GapRecord):
+                gaps.append(len(data) // 4)
+            elif isinstance(record, Label):
+                labels.append((len(data) // 4, record.text))
+            else:
+                start = record
+            if len(data) >= 4 * PIECE_SAMPLES:
+                yield piece()
+                data, gaps, labels = bytearray(), [], []
+    yield piece()
 
 
-def _records(data: bytes) -> Iterator[Record]:
-    if not SIGNATURE.startswith(data[: len(SIGNATURE)]):
+def _records(file: BinaryIO) -> Iterator[Record]:
+    if not SIGNATURE.startswith(file.read(len(SIGNATURE))):
         raise UserError("this is not a powerrt recording; give it the extension of its real format")
-    offset = len(SIGNATURE) + 1
-    if len(data) >= offset and data[offset - 1] > VERSION:
-        raise UserError(f"it is in format {data[offset - 1]}, and this powerrt reads up to {VERSION}; upgrade powerrt")
-    decoder = msgspec.msgpack.Decoder(Record)
-    while offset + RECORD_HEADER.size <= len(data):
-        length, inverted, crc = RECORD_HEADER.unpack_from(data, offset)
+    if (version := int.from_bytes(file.read(1), "little")) > VERSION:
+        raise UserError(f"it is in format {version}, and this powerrt reads up to {VERSION}; upgrade powerrt")
+    decoder, offset = msgspec.msgpack.Decoder(Record), file.tell()
+    while len(header := file.read(RECORD_HEADER.size)) == RECORD_HEADER.size:
+        length, inverted, crc = RECORD_HEADER.unpack(header)
         length_ok = length ^ inverted == 0xFFFFFFFF
-        end = offset + RECORD_HEADER.size + (length if length_ok else 0)
-        payload = data[offset + RECORD_HEADER.size : end]
+        payload = file.read(length if length_ok else 0)
         if not length_ok or zlib.crc32(payload) != crc:
-            if data[end:].strip(b"\0"):  # A power cut can leave zeros after a half-written record.
+            # A power cut can leave zeros after a half-written record.
+            if any(rest.strip(b"\0") for rest in iter(lambda: file.read(1 << 20), b"")):
                 raise UserError(f"it is damaged at byte {offset}; restore it, or keep its start: head -c {offset}")
             return
         yield decoder.decode(payload)
-        offset = end
+        offset += len(header) + length

@@ -1,19 +1,29 @@
 """Tells from the name of a column or field whether it is power, current, time or a label, and in which unit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from firmware_bridge import UserError
 from firmware_bridge.units import UNITS, parse_unit
 
-LABELS = {"label", "class", "state", "under attack"}
+LABELS = ("label", "class", "under attack", "state")  # If a table has several, the first of these is taken.
 POWER = {"power", "apower", "pwr"}
 CURRENT = {"current"}
-TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "ts"}
-EXCLUDED_WORDS = {"min", "max", "peak", "apparent", "reactive", "factor", "limit"}
+VOLTAGE = {"voltage", "volts"}
+TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "ts", "axis", "epoch"}
+CHANGE_TIMES = {("last", event, *end) for event in ("changed", "updated", "reported") for end in ((), ("ts",))}
+EXCLUDED_WORDS = {"min", "max", "peak", "apparent", "aprt", "reactive", "factor", "limit", "wh", "kwh", "va", "var"}
+LOST_PREFIX = re.compile(r"(?:Â[µμ]|[?\ufffd\xe6])[WA](?=\W*$)")  # A µ ends up like this in the wrong encoding.
+MAX_LISTED = 20
 
-SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "micros": 1e-6, "ns": 1e-9}
+SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "usec", "micros", "microseconds"), 1e-6),
+    "ns": 1e-9,
+}
+LONG_UNITS = {"min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0}  # These alone do not make a column a clock.
 PREFIX_WORDS = {"k": "k", "kilo": "k", "m": "m", "milli": "m", "u": "u", "micro": "u"}
 BASE_WORDS = {"watt": "W", "watts": "W", "amp": "A", "amps": "A", "ampere": "A", "amperes": "A"}
 SPELLINGS = {name.casefold(): name for name in UNITS} | {
@@ -33,7 +43,7 @@ def words(name: str) -> tuple[str, ...]:
 def unit_in(name: str) -> str | None:
     """Return the unit of power or current at the end of `name`, such as "mW", or None."""
     *stem, last = words(name) or ("",)
-    if last == "a" and (not stem or POWER.intersection(stem)):  # This is column A or phase A, not amperes.
+    if LOST_PREFIX.search(name) or (last == "a" and (not stem or POWER.intersection(stem))):  # A is also a phase.
         return None
     prefix = PREFIX_WORDS.get(stem[-1], "") if stem else ""  # The prefix can be a word, as in "milli watts".
     unit = SPELLINGS.get(last)
@@ -42,7 +52,7 @@ def unit_in(name: str) -> str | None:
 
 def seconds_in(name: str) -> float | None:
     """Return the seconds in the unit of time at the end of `name`: "time_ms" gives 0.001."""
-    return SECONDS.get(words(name)[-1]) if words(name) else None
+    return (SECONDS | LONG_UNITS).get(words(name)[-1]) if words(name) and "?s" not in name else None
 
 
 def is_label(name: str) -> bool:
@@ -53,7 +63,8 @@ def is_label(name: str) -> bool:
 def is_time(name: str) -> bool:
     """Tell whether `name` is that of a time column."""
     found = words(name)
-    return bool(TIME.intersection(found) or (len(found) == 1 and found[0] in SECONDS)) and not unit_in(name)
+    is_named = TIME.intersection(found) or found in CHANGE_TIMES or (len(found) == 1 and found[0] in SECONDS)
+    return bool(is_named) and not unit_in(name)
 
 
 def measuring(names: Sequence[str], base: str) -> list[str]:
@@ -63,8 +74,24 @@ def measuring(names: Sequence[str], base: str) -> list[str]:
     """
     stems = POWER if base == "W" else CURRENT
     allowed = [name for name in names if not EXCLUDED_WORDS.intersection(words(name))]
-    found = [name for name in allowed if stems.intersection(words(name)) or (unit_in(name) or "").endswith(base)]
+    found = [name for name in allowed if (unit_in(name) or "").endswith(base) or _is_named(name, stems)]
     return [name for name in found if " ".join(_without_unit(name.rpartition(".")[2])) in stems] or found
+
+
+def choose_power(names: Mapping[str, str], column: str | None, choices: Sequence[str] = ()) -> str:
+    """Return the field that is `column`, else the power, else the current, else the only one.
+
+    `names` holds the numeric fields, keyed by their name and unit. The error lists them, or else `choices`.
+    """
+    plain = list(dict.fromkeys(names.values()))
+    if column:
+        found = matching(plain, column)
+    else:
+        measured = measuring(list(names), "W") or measuring(list(names), "A")
+        found = list(dict.fromkeys(names[name] for name in measured)) or plain
+    if len(found) != 1:
+        raise column_error(found or choices or plain, column)
+    return found[0]
 
 
 def matching(names: Sequence[str], column: str) -> list[str]:
@@ -72,16 +99,26 @@ def matching(names: Sequence[str], column: str) -> list[str]:
     wanted = words(column)
     return (
         [name for name in names if name == column]
-        or [name for name in names if wanted in (words(name), _without_unit(name))]
+        or [name for name in names if wanted in (words(name), _without_unit(name), words(name.rpartition(" (")[0]))]
+        or [name for name in names if name.casefold().endswith((f".{column.casefold()}", f"/{column.casefold()}"))]
         or [name for name in names if "." in name and words(name)[-len(wanted) :] == wanted]
     )
 
 
-def column_error(names: Sequence[str], column: str | None) -> UserError:
-    """Return the error that asks the user to choose one of `names` with --column."""
+def satisfies(fields: Mapping[str, str], conditions: Mapping[str, str]) -> bool:
+    """Tell whether a line's fields have the values that --where asks for."""
+    return all(value in map(fields.get, matching(list(fields), name)) for name, value in conditions.items())
+
+
+def column_error(names: Sequence[str], column: str | None, option: str = "--column") -> UserError:
+    """Return the error that asks the user to choose one of `names` with `option`."""
     cause = f"no single field is called {column!r}" if column else "cannot tell which field is the power"
-    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return UserError(f"{cause}; choose with --column from {listed}")
+    return UserError(f"{cause}; choose with {option} from {listed(names)}")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return the first few of `names`, in quotes, for a message."""
+    return ", ".join(map(repr, names[:MAX_LISTED])) + (", ..." if len(names) > MAX_LISTED else "")
 
 
 def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str | None, float]:
@@ -92,11 +129,20 @@ def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str
     if declared and stated and parse_unit(declared) != parse_unit(stated):
         raise UserError(f"the values are in {declared}, but --unit says {stated}; leave --unit out, or fix the source")
     if not (unit := declared or stated):
+        if lost := LOST_PREFIX.search(name):
+            raise UserError(f"the unit in {name!r} has lost its prefix; state it, as with --unit u{lost[0][-1]}")
         return None, 1.0
     base, factor = parse_unit(unit)
     if not declared and base == "W" and CURRENT.intersection(words(name)) and not POWER.intersection(words(name)):
         raise UserError(f"{name!r} is a current, but --unit says {stated}; give a unit of current, such as mA")
+    if not declared and base == "W" and (VOLTAGE.intersection(words(name)) or words(name)[1:][-1:] == ("v",)):
+        raise UserError(f"{name!r} is a voltage, but --unit says {stated}; choose the power with --column")
     return base, factor
+
+
+def _is_named(name: str, stems: set[str]) -> bool:
+    """Tell whether `name` has one of `stems`, and no unit that says otherwise, as "Power supply (V)" has."""
+    return bool(stems.intersection(words(name))) and words(name)[-1] not in ("v", "mv")
 
 
 def _without_unit(name: str) -> tuple[str, ...]:

@@ -1,43 +1,113 @@
-"""Parses the named values in one line of text: JSON, as Tasmota and Shelly send it, or `name: value unit`."""
+"""Parses the named values in one line of text, from a port or a log: JSON, `name: value unit`, or tegrastats."""
 
+import ast
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from firmware_bridge.parsing.column_names import unit_in
 
 NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|(?-i:ovf))"  # Arduino prints ovf on overflow.
-UNIT = r"[a-zµμ%°]{1,5}"
+UNIT = r"[a-zµμ%°?]{1,5}"
 QUANTITY = re.compile(rf"\s*({NUMBER})\s*({UNIT})?\s*", re.IGNORECASE)
-NAME = r"(?<![\w.])[a-z][\w ()\[\].µμ]{0,40}?"
+NAME = r"(?<![\w.])[a-z][\w ()\[\].µμ?]{0,40}?"
 PAIR = re.compile(rf"({NAME})\s*[:=]\s*({NUMBER}(?: *{UNIT}(?! *[:=]))?)(?=[\s,;|]|$)", re.IGNORECASE)
-PLUG_UNITS = {"ENERGY.Power": "W", "ENERGY.Current": "A", "apower": "W"}  # Tasmota and Shelly never send these units.
+TAG = re.compile(r"(\w+)=([a-z][\w.-]*)", re.IGNORECASE)
+
+COLOUR = re.compile(r"(?:\x1b|\\033)\[[\d;]*m")
+DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+STAMP = re.compile(
+    rf"\[?(?<![\w:])((?:{DATE}[T ]|[A-Z][a-z]{{2}} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d+(?=[\sZ\]:+-]))?"
+    rf"(?:Z|[-+]\d\d:?\d\d)?|^[12]\d{{9}}(?:\.\d+)?(?= +[a-zA-Z]))\]?:?(?: ->)?"
+)
+ESPHOME_PREFIX = re.compile(r"^\[[A-Z]{1,2}\](?:\[[^\]]*\])+: *(?:Got )?")
+ESPHOME_STATE = re.compile(rf"'(.+)'(?:: Sending state| >>) ({NUMBER}(?: (?!with){UNIT})?)(?: .*)?", re.IGNORECASE)
+TEGRASTATS = re.compile(r"RAM \d+/\d+MB")
+RAIL = re.compile(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?)+(?!\S)")  # The first figure is the present one, always in mW.
+MESSAGE = re.compile(
+    r"topic '([^']+)', payload '(.*)'|(?<!\S)([a-zA-Z][^\s{]*/[^\s{]+) (?:= )?(.+?)(?: \(retained\))?$"
+)
+
+# These plugs never send their units. Zigbee2MQTT's messages are known by their link quality.
+PLUG_UNITS = {"ENERGY.Power": "W", "ENERGY.Current": "A", "apower": "W", "act_power": "W"}
+ZIGBEE_UNITS = {"power": "W", "current": "A"}
+SHELLY_POWER = re.compile(r"shellies/.*/power")
 RELAY_STATES = re.compile(r"Status\.Power|(StatusSTS\.)?POWER\d*")
 
+Fields = dict[str, str]
 
-def parse_fields(line: str) -> dict[str, str]:
+
+class Line(NamedTuple):
+    """A line's `text` may follow a logger's timestamp and an MQTT topic. Each is empty if it is not there."""
+
+    stamp: str
+    topic: str
+    text: str
+
+
+def split_line(line: str) -> Line:
+    """Take off what consoles and loggers put around the data."""
+    line, stamp = COLOUR.sub("", line), ""
+    if match := STAMP.search(line.partition("{")[0], 0, 80):
+        stamp, line = match[1], line[: match.start()] + line[match.end() :]
+    line = ESPHOME_PREFIX.sub("", line.strip())
+    if "/" in line.partition("{")[0] and (match := MESSAGE.search(line)):
+        topic, payload = match[1] or match[3], match[2] or match[4] or ""
+        if match[1] or payload.startswith("{") or " " not in payload:
+            return Line(stamp, topic, payload)
+    return Line(stamp, "", line)
+
+
+def parse_fields(line: str | Line) -> Fields:
     """Return each field's value by name, as text that keeps any unit. Nested JSON gets dotted names."""
-    if "{" not in line:
-        return {" ".join(name.split()): value for name, value in PAIR.findall(line)}
-    try:
-        return dict(_flatten(msgspec.json.decode(line[line.index("{") :]), ""))
-    except (msgspec.DecodeError, RecursionError):
-        return {}
+    _, topic, text = split_line(line) if isinstance(line, str) else line
+    if "{" in text:
+        fields = _object_fields(text[text.index("{") : text.rfind("}") + 1])
+    elif topic:
+        fields = {topic: f"{text} W" if SHELLY_POWER.fullmatch(topic) else text} if QUANTITY.fullmatch(text) else {}
+    elif TEGRASTATS.search(text):
+        fields = {name: f"{value} mW" for name, value in RAIL.findall(text)}
+    elif match := ESPHOME_STATE.fullmatch(text):
+        fields = {match[1]: match[2]}
+    else:
+        fields = {" ".join(name.split()): value for name, value in PAIR.findall(text)}
+        fields = dict(TAG.findall(text)) | fields if fields else {}
+    return {"topic": topic} | fields if topic and fields else fields
 
 
-def only_fields(line: str) -> bool:
+def only_fields(line: str | Line) -> bool:
     """Tell whether `line` holds only data, unlike a boot message such as `load:0x3fff0030,len:1184`."""
-    return "{" in line or not PAIR.sub("", line).strip(" \t\r\n,;|>")
+    _, topic, text = split_line(line) if isinstance(line, str) else line
+    is_known_form = topic or "{" in text or TEGRASTATS.search(text) or ESPHOME_STATE.fullmatch(text)
+    return bool(is_known_form) or not TAG.sub("", PAIR.sub("", text)).strip(" \t\r\n,;|>")
+
+
+def with_units(fields: Fields) -> dict[str, str]:
+    """Return the names of the numeric fields, keyed by the name and the unit of the value: {"P mW": "P"}."""
+    quantities = ((name, QUANTITY.fullmatch(value)) for name, value in fields.items())
+    return {f"{name} {match[2] or ''}".strip(): name for name, match in quantities if match}
 
 
 def quantity(text: str) -> tuple[float, str | None]:
     """Parse a number and its unit: "4.5 mW" gives (4.5, "mW"). Unreadable text gives NaN."""
     if not (match := QUANTITY.fullmatch(text)):
         return math.nan, None
-    value = math.nan if match[1].endswith("ovf") else float(match[1].replace(",", "."))
+    value = math.nan if match[1].lower().endswith("ovf") else float(match[1].replace(",", "."))
     return value, unit_in(match[2] or "")
+
+
+def _object_fields(text: str) -> Fields:
+    """Parse JSON, or a dictionary as Python prints it."""
+    try:
+        fields = dict(_flatten(ast.literal_eval(text) if text.startswith("{'") else msgspec.json.decode(text), ""))
+    except (msgspec.DecodeError, SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return {}
+    if "linkquality" in fields:
+        fields |= {name: f"{fields[name]} {unit}" for name, unit in ZIGBEE_UNITS.items() if name in fields}
+    return fields
 
 
 def _flatten(value: object, name: str) -> Iterator[tuple[str, str]]:

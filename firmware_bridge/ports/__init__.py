@@ -30,6 +30,10 @@ def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
     if len(names) > MAX_PORTS:
         raise UserError(f"{len(names)} ports are given, and one process reads {MAX_PORTS}; share them among several")
+    if settings.label_column:
+        raise UserError("--label-column is for files; label what a port gives with: powerrt record --label NAME")
+    if settings.time_column and settings.hold:
+        raise UserError("on a port, --hold goes by the time of arrival; leave --time-column or --hold out")
     _refuse_repeats(names)
     ports = [ReconnectingPort(name, settings) for name in names]
     backlog, stop = Backlog(), threading.Event()

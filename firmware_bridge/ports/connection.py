@@ -10,6 +10,7 @@ import numpy as np
 
 from firmware_bridge import Settings, UserError
 from firmware_bridge.parsing import column_names
+from firmware_bridge.ports.plugs.hold_tracker import HoldTracker
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.ports.serial_transport import DISCONNECTS, Transport
 from firmware_bridge.protocols import Protocol
@@ -39,12 +40,14 @@ class Connection:
     ) -> None:
         self.transport, self._settings = transport, settings
         time.sleep(SETTLE_SECONDS if transport.opens_midstream else 0)
-        self._pending = [transport.read()]
-        midstream = transport.opens_midstream and bool(self._pending[0])
+        self._pending = transport.read_timed(time.monotonic())
+        midstream = transport.opens_midstream and bool(self._pending)
         decoder_class = protocol.decoder if protocol else AutodetectDecoder
         self._decoder = decoder_class(settings, midstream)
         self.due = self._arrived = time.monotonic()
         self.rate_tracker = RateTracker(name, settings.rate_hz, self.due, transport.first_sample_timeout, previous_hz)
+        if settings.hold or (settings.hold is None and transport.on_change is not False and not settings.time_column):
+            self.rate_tracker = HoldTracker(self.rate_tracker, settings, bool(settings.hold or transport.on_change))
         self._pause = MEASURING_PAUSE
         self._speeds = cycle(SPEEDS)
         self._undecoded = 0  # The bytes received since the last sample.
@@ -57,20 +60,27 @@ class Connection:
 
         Quiet ports share one grid of times, so that a single wake-up serves them all.
         """
-        data = self.transport.read()
-        if data:
-            self._pending.append(data)
+        parts = self.transport.read_timed(now)
+        if size := sum(len(data) for _, data in parts):
+            self._pending += parts
             self._arrived = now
         longest = MAX_PAUSE if self.rate_tracker.rate_hz or self.rate_tracker.down else MEASURING_PAUSE
-        self._pause = max(MIN_PAUSE, min(longest, self._pause * min(1.5, READ_BYTES / (len(data) + 1))))
+        self._pause = max(MIN_PAUSE, min(longest, self._pause * min(1.5, READ_BYTES / (size + 1))))
         self.due = (now // MAX_PAUSE + 1) * MAX_PAUSE if self._pause == MAX_PAUSE else now + self._pause
-        return len(data)
+        return size
 
     def decode(self, now: float) -> Batch:
         """Decode the bytes read since the last call, and return the blocks and gaps that are ready."""
-        data, self._pending = b"".join(self._pending), []
+        parts, self._pending = self._pending, []
+        size, decoded = sum(len(data) for _, data in parts), []
         try:
-            return [self._convert(item) for item in self._track(self._feed(data, now), len(data), now)]
+            if isinstance(self.rate_tracker, HoldTracker) and self.rate_tracker.is_holding:
+                for arrived, data in parts:
+                    decoded += (report := self._feed(data, now))
+                    self.rate_tracker.report(report, arrived)
+            else:
+                decoded = self._feed(b"".join(data for _, data in parts), now)
+            return [self._convert(item) for item in self._track(decoded, size, now)]
         except UserError as error:
             return self._fail(error)
 

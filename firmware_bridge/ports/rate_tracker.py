@@ -181,10 +181,10 @@ class RateTracker:
             batch.append(Block(self.source, chunk.samples, rate_hz, chunk.unit, simulated, early and not chunk.unit))
         self.started = self.started or bool(batch)
         self._held, self._silences = [], []
-        return _merge_blocks(batch) if len(batch) > 1 else batch
+        return merge_blocks(batch) if len(batch) > 1 else batch
 
 
-def _merge_blocks(batch: Batch) -> Batch:
+def merge_blocks(batch: Batch) -> Batch:
     """Merge neighbouring blocks of the same format."""
     merged: Batch = []
     for _, group in groupby(batch, lambda item: item.format if isinstance(item, Block) else None):

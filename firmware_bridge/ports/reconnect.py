@@ -11,6 +11,7 @@ from firmware_bridge.ports.connection import Connection
 from firmware_bridge.ports.discovery import find_again, usb_device, usb_id
 from firmware_bridge.ports.serial_transport import DISCONNECTS, PSEUDO_TERMINALS, SerialTransport, Transport
 from firmware_bridge.protocols import DEFAULT_PROTOCOL, PROTOCOLS, Protocol, choose_protocol, protocol_named
+from firmware_bridge.protocols.lines import MessageDecoder
 from firmware_bridge.stream import Batch, Block
 
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 5.0
@@ -114,9 +115,9 @@ class ReconnectingPort:
         """
         default = PROTOCOLS[DEFAULT_PROTOCOL]
         if self._port.lower().startswith(("mqtt://", "mqtts://")):
-            from firmware_bridge.ports.mqtt_transport import MqttTransport
+            from firmware_bridge.ports.plugs.mqtt_transport import MqttTransport
 
-            return MqttTransport(self._port, self.name), default
+            return MqttTransport(self._port, self.name), default._replace(decoder=MessageDecoder)
         port = find_again(self._usb, comports()) if self._usb else self.name  # pyserial has no use for a login.
         if port is None:
             raise UserError(f"{self.name} is unplugged")

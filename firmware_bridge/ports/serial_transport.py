@@ -31,15 +31,21 @@ class Transport(ABC):
     """A transport carries bytes to and from a monitor.
 
     `first_sample_timeout` is the time to wait for a first sample, in seconds. `opens_midstream` says that the first
-    bytes may come from the middle of a line or frame.
+    bytes may come from the middle of a line or frame. `on_change` says whether readings come only when they change, and
+    is None if that remains to be seen.
     """
 
     first_sample_timeout: float
     opens_midstream = True
+    on_change: bool | None = False
 
     @abstractmethod
     def read(self) -> bytes:
         """Return what has arrived, without waiting. An error in DISCONNECTS means that the connection is lost."""
+
+    def read_timed(self, now: float) -> list[tuple[float, bytes]]:
+        """Do as `read` does, but give each part with the time of its arrival, as far as that is known."""
+        return [(now, data)] if (data := self.read()) else []
 
     def write(self, data: bytes) -> None:  # noqa: B027
         """Send `data` to the monitor. A transport that only receives ignores it."""

@@ -4,9 +4,9 @@ import math
 import re
 from collections import Counter
 
-from firmware_bridge import UserError
+from firmware_bridge import Settings, UserError
 from firmware_bridge.parsing import column_names
-from firmware_bridge.parsing.key_values import QUANTITY, only_fields, parse_fields, quantity
+from firmware_bridge.parsing.key_values import COLOUR, QUANTITY, Fields, only_fields, parse_fields, quantity, with_units
 from firmware_bridge.protocols.base import Decoded, Samples, floats
 from firmware_bridge.protocols.device_clock import DeviceClock
 
@@ -15,8 +15,6 @@ MAX_ATTEMPTS = 60  # Up to here, a field that counts in ones is taken for a boot
 MAX_NAMES = 256
 SEPARATOR = re.compile(r" *[,;|] *|\t+")
 
-Fields = dict[str, str]
-
 
 class FieldReader:
     """This reader keeps to the field `name`, and uses a time field as the clock if its unit is finer than seconds.
@@ -24,19 +22,28 @@ class FieldReader:
     `line` is an example of the lines to read. `header` names their cells, and is empty if they name their own fields.
     """
 
-    def __init__(self, name: str, header: list[str], line: str) -> None:
-        self._name, self._header = name, header
+    def __init__(self, name: str, header: list[str], line: str, settings: Settings) -> None:
+        self._name, self._header, self._conditions = name, header, settings.conditions
         self._separated = bool(SEPARATOR.search(line))
         self._unit: str | None = None
         self._clock: tuple[str, DeviceClock] | None = None
-        for other in self._fields(line):
-            if other != name and column_names.is_time(other) and (seconds := column_names.seconds_in(other) or 1) < 1:
-                self._clock = self._clock or (other, DeviceClock(seconds))
+        numeric = [other for other in with_units(self._fields(line)).values() if other != name]
+        if settings.time_column:
+            if len(clocks := column_names.matching(numeric, settings.time_column)) != 1:
+                raise column_names.column_error(numeric, settings.time_column, "--time-column")
+        else:
+            clocks = [
+                each for each in numeric if column_names.is_time(each) and (column_names.seconds_in(each) or 1) < 1
+            ]
+        if clocks and not settings.hold:
+            self._clock = clocks[0], DeviceClock(column_names.seconds_in(clocks[0]) or 1)
 
     def read(self, line: str, template: Samples, stated_unit: str | None) -> list[Decoded] | None:
         """Return the samples in `line`, or None if it lacks the field. `template` has what the stream announced."""
         if self._name not in (fields := self._fields(line)):
             return None
+        if not column_names.satisfies(fields, self._conditions):
+            return []
         value, value_unit = quantity(fields[self._name])
         base, factor = column_names.conversion(self._name, value_unit or column_names.unit_in(self._name), stated_unit)
         self._unit = self._unit or base
@@ -68,8 +75,8 @@ class FieldSearch:
     That is `certain` if they cannot be boot messages, being rows of numbers or several powers.
     """
 
-    def __init__(self, column: str | None) -> None:
-        self._column = column
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._column = settings, settings.column
         self._header: list[str] = []
         self._separated = False  # The header has more than spaces between its cells.
         self._found: tuple[str, list[str]] = ("", [])
@@ -89,7 +96,12 @@ class FieldSearch:
             return
         named = parse_fields(line)
         fields = named or self._table_row(line)
-        numeric = [name for name, value in fields.items() if QUANTITY.fullmatch(value)]
+        if not column_names.satisfies(fields, self._settings.conditions):
+            if with_units(fields) and not self.lines:
+                had = column_names.listed([f"{name}={value}" for name, value in fields.items()])
+                self.question = UserError(f"no line has {' and '.join(self._settings.where)}; give --where from {had}")
+            return
+        numeric = list(with_units(fields).values())
         matches = self._matches(fields, numeric, tabular=not named)
         if len(matches) == 1:
             if matches[0] not in self._seen:
@@ -109,7 +121,7 @@ class FieldSearch:
 
     def reader(self) -> FieldReader:
         """Return a reader for the field that `lines` agree on."""
-        return FieldReader(*self._found, self.lines[-1])
+        return FieldReader(*self._found, self.lines[-1], self._settings)
 
     def _table_row(self, line: str) -> Fields:
         """Return the fields of a CSV line, and remember a line that looks like its header."""
@@ -125,8 +137,8 @@ class FieldSearch:
 
     def _matches(self, fields: Fields, numeric: list[str], tabular: bool) -> list[str]:
         if not self._column:
-            with_units = {f"{name} {quantity(fields[name])[1] or ''}": name for name in numeric}
-            return [with_units[name] for name in column_names.measuring(list(with_units), "W")]
+            names = with_units(fields)
+            return [names[name] for name in column_names.measuring(list(names), "W")]
         matches = column_names.matching(numeric, self._column)
         if tabular and self._column.isdecimal():
             return matches or list(fields)[int(self._column) - 1 : int(self._column)]
@@ -143,7 +155,7 @@ class FieldSearch:
 
 
 def _garbled(line: str) -> bool:
-    return "\ufffd" in line or not line.replace("\t", " ").isprintable()
+    return "\ufffd" in line or not COLOUR.sub("", line).replace("\t", " ").isprintable()
 
 
 def _cells(line: str) -> list[str]:

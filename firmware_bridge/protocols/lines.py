@@ -8,6 +8,7 @@ import numpy as np
 
 from firmware_bridge import Floats, Settings, UserError
 from firmware_bridge.parsing import column_names
+from firmware_bridge.parsing.topics import OFFLINE
 from firmware_bridge.protocols.base import (
     NEW_FORM,
     NO_SETTINGS,
@@ -36,12 +37,14 @@ class LinesDecoder(Decoder):
     Lines that give no reading are searched for another form, since the first may have been that of boot messages.
     """
 
+    _lines_to_start = LINES_TO_START
+
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         self._settings = settings
         self._splitter = LineSplitter(midstream)
         self._bare = False
         self._reader: FieldReader | None = None
-        self._search = FieldSearch(settings.column)
+        self._search = FieldSearch(settings)
         self._numbers: list[bytes] = []  # The latest bare numbers in a row, while they are not the stream's form.
         self._countdown: list[bytes] = []  # These are held until it is clear whether they count down to 1.
         self._small_readings = False  # Readings are small whole numbers, so a countdown cannot be told from them.
@@ -150,10 +153,10 @@ class LinesDecoder(Decoder):
             numbers_needed = LINES_TO_SWITCH if _count(line) is None else MAX_COUNT + 2
             fields_needed = LINES_TO_SWITCH
         else:
-            numbers_needed = 1 if self._announcement else LINES_TO_START
-            fields_needed = 1 if any("{" in each for each in self._search.lines) else LINES_TO_START
+            numbers_needed = 1 if self._announcement else self._lines_to_start
+            fields_needed = 1 if any("{" in each for each in self._search.lines) else self._lines_to_start
         change: list[Decoded] = [NEW_FORM] if self._started else []
-        if len(self._numbers) >= numbers_needed:
+        if len(self._numbers) >= numbers_needed and not self._settings.where:
             lines, self._bare, self._reader = self._numbers, True, None
         elif len(self._search.lines) >= fields_needed:
             lines, self._bare, self._reader = list(map(str.encode, self._search.lines)), False, self._search.reader()
@@ -189,6 +192,17 @@ class LinesDecoder(Decoder):
         if self._announced.unit and self._settings.unit:
             column_names.conversion("", self._announced.unit, self._settings.unit)
         return self._announced.unit or self._settings.unit
+
+
+class MessageDecoder(LinesDecoder):
+    """This decoder reads MQTT messages. None is a boot message, and the next may be minutes away, so none waits."""
+
+    _lines_to_start = 1
+
+    def _skip_countdown(self, line: bytes) -> list[Decoded]:
+        if OFFLINE.fullmatch(line.decode(errors="replace")):
+            return [Dropout("the plug is unavailable")]
+        return self._read_line(line) if line else []
 
 
 def _count(line: bytes) -> int | None:

@@ -82,8 +82,8 @@ class VirtualPlug:
             ratio = recording.require_rate() / rate_hz
             stream_info = replace(recording, rate_hz=rate_hz)
             size = max(1, round(min(WRITE_SECONDS * rate_hz * self._speed, MAX_WRITE_SAMPLES)))
-            for first, stop in pairwise([0, *recording.gaps, len(recording.samples)]):
-                if first:
+            for number, (first, stop) in enumerate(pairwise([0, *recording.gaps, len(recording.samples)])):
+                if number:
                     yield stream_info, None
                 count = math.ceil((stop - first) / ratio)
                 for start in range(0, count, size):

@@ -1,26 +1,26 @@
 """The options that several `powerrt` commands share."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
 
 from firmware_bridge import Settings
-from firmware_bridge.cli import Column, Rate, Unit
+from firmware_bridge.cli import READING_OPTIONS, option_group, reading_settings
 
 Ports = Annotated[list[str] | None, Option("--port", metavar="PORT", help="A port, URL or mqtt:// topic. Repeatable.")]
 EngineName = Annotated[str | None, Option(metavar="NAME", help="What runs the file; by default its target's engine.")]
-FILE_OPTIONS = ("rate", "column", "unit", "scale", "offset")  # These apply to ports too.
+FILE_OPTIONS = (*READING_OPTIONS, "scale", "offset")  # These apply to ports too.
 PORT_OPTIONS = ("protocol", "baud", "volts", "supply", "dtr")
 
 
+@option_group("reading", reading_settings)
 def port_settings(
+    reading: Settings,
     protocol: Annotated[
         str | None, Option(metavar="NAME", help="The monitor's protocol; by default, detected.")
     ] = None,
     baud: Annotated[int | None, Option(metavar="N", help="By default the protocol's own; 115200 for lines.")] = None,
-    rate: Rate = None,
-    column: Column = None,
-    unit: Unit = None,
     volts: Annotated[float | None, Option(metavar="V", help="The supply voltage, to turn current into power.")] = None,
     supply: Annotated[str | None, Option(metavar="MODE", help="PPK2: power the device, as source or ampere.")] = None,
     scale: Annotated[float | None, Option(metavar="X", help="A factor that corrects the monitor's readings.")] = None,
@@ -28,4 +28,6 @@ def port_settings(
     dtr: Annotated[bool | None, Option(help="--no-dtr holds DTR and RTS low, for boards that reset on them.")] = None,
 ) -> Settings:
     """Gather the options that describe a port."""
-    return Settings(protocol, baud, rate, column, unit, volts, supply, scale, dtr, offset)
+    return replace(
+        reading, protocol=protocol, baud=baud, volts=volts, supply=supply, scale=scale, dtr=dtr, offset=offset
+    )

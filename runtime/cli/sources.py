@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from firmware_bridge import Settings, UserError, stream
-from firmware_bridge.files import read_recording
+from firmware_bridge.files import stream_recording
 from firmware_bridge.ports import open_ports
 from firmware_bridge.text import printable, valid_unicode
 from runtime.card import Card
@@ -20,18 +20,17 @@ DEMO_SPEED = 2
 
 
 def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> Iterator[stream.Batch]:
-    """Return a recording as batches of 64 windows each, after checking that the model of `card` can judge it."""
-    recording = read_recording(path, rate_hz=settings.rate_hz, column=settings.column, unit=settings.unit)
-    rate_hz = recording.require_rate()
-    recording = replace(recording, name=valid_unicode(path), samples=settings.corrected(recording.samples))
-    if cause := mismatch(card, rate_hz, recording.unit):
+    """Return a recording as batches of up to 64 windows, after checking that the model of `card` can judge it."""
+    stream_info, length, pieces = stream_recording(path, settings)
+    rate_hz = stream_info.require_rate()
+    if cause := mismatch(card, rate_hz, stream_info.unit):
         raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
-    seconds, window_seconds = len(recording.samples) / rate_hz, card.window / card.rate_hz
+    seconds, window_seconds = length / rate_hz, card.window / card.rate_hz
     if seconds < window_seconds:
         raise UserError(f"{path} lasts {seconds:.3g} s and one window takes {window_seconds:.3g} s; record more")
-    return stream.replay(
-        recording, rate_hz, block=round(64 * min(hop or card.tail, card.window) * rate_hz / card.rate_hz)
-    )
+    corrected = (replace(each, name=valid_unicode(path), samples=settings.corrected(each.samples)) for each in pieces)
+    block = round(64 * min(hop or card.tail, card.window) * rate_hz / card.rate_hz)
+    return stream.replay_pieces(corrected, rate_hz, block)
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import pytest
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import read_recording
-from firmware_bridge.files.delimited import MAX_LINE, read_table
+from firmware_bridge.files.text.blocks import MAX_LINE
+from firmware_bridge.files.text.delimited import read_table
 
 EXPORTS = Path(__file__).parents[4] / "shared/data/exports"
 WATTS = [1.25, 1.5, 0.875, 2.0625, 1.75]
@@ -110,7 +111,6 @@ def test_missing_rows_are_gaps_and_jitter_is_not(read):
         ('t,power\n0,973\n1,"1,002"\n', {}, "thousands"),
         ("t;power\n0;973\n1;1.002\n", {}, "thousands"),
         ("t,power\n3,1\n2,1\n1,1\n", {}, "backwards"),
-        (CLEAN.encode("utf-16"), {}, "UTF-8"),
         pytest.param("1" * (MAX_LINE + 1), {}, "line of over", id="long line"),
         ("1\n", {"name": "trace.npy"}, "numpy.save"),
         ("1\n", {"name": "trace.ppk2"}, "not a whole"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from firmware_bridge import UserError
+from firmware_bridge import Settings, UserError
 from firmware_bridge.files import SUFFIXES
 from runtime.events import UNFAMILIAR, UNVALIDATED
 from train.data import Dataset
@@ -15,6 +15,7 @@ from train.progress import log_names
 
 SIMULATED = "simulated"
 NONE_HOSTILE = "none"
+READING_FIELDS = ("rate_hz", "column", "unit", "time_column", "label_column", "where", "hold")
 
 
 class Source(Struct, frozen=True):
@@ -27,6 +28,15 @@ class Source(Struct, frozen=True):
     column: str | None = None
     unit: str | None = None
     classes: tuple[str, ...] = ()  # The classes at the time when the user chose the hostile ones.
+    time_column: str | None = None
+    label_column: str | None = None
+    where: tuple[str, ...] = ()
+    hold: float | None = None
+
+    @property
+    def settings(self) -> Settings:
+        """The options for reading the user's files."""
+        return Settings(**{name: getattr(self, name) for name in READING_FIELDS})
 
 
 def load_source(source: Source) -> Dataset:
@@ -37,7 +47,10 @@ def load_source(source: Source) -> Dataset:
         used = {name for recording in data.recordings for name in (recording.name, recording.name.rpartition(":")[0])}
         unused = [str(file) for file in files_under(Path(source.path)) if not (str(file) in used or is_note(file))]
         kinds = ", ".join(SUFFIXES)
-        log_names(f"Left out, as not recordings of this set or of a kind that is read ({kinds})", unused)
+        log_names(
+            f"Left out, as not recordings of this set or of a kind that is read ({kinds}; save a workbook as CSV)",
+            unused,
+        )
     data = _with_hostile(data, source.hostile)
     return data.only(source.device) if source.device else data
 
@@ -50,11 +63,12 @@ def _recognise(source: Source) -> Dataset:
         raise UserError(f"there is no {path}; give --data a folder of recordings, a data set, or {SIMULATED!r}")
     if data := _known_set(source.path):
         given = {"--rate": source.rate_hz, "--column": source.column, "--unit": source.unit}
-        log_names(f"Not used, since {data.name} has its own format", [name for name in given if given[name]])
+        unused = [name for name in given if given[name]] + source.settings.row_options
+        log_names(f"Not used, since {data.name} has its own format", unused)
         return data
-    if not source.column and window_table.holds_windows(path):
-        return window_table.load(path, source.rate_hz, source.unit)
-    return folder.load(path, source.rate_hz, source.column, source.unit)
+    if not (source.column or source.time_column or source.hold) and window_table.holds_windows(path):
+        return window_table.load(path, source.settings)
+    return folder.load(path, source.settings)
 
 
 def _known_set(place: str) -> Dataset | None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge import Recording, UserError
-from firmware_bridge.files import SUFFIXES, pwr, read_recording, safe_name
+from firmware_bridge import Recording, Settings, UserError
+from firmware_bridge.files import SUFFIXES, is_recording, pwr, read_whole, safe_name
 from firmware_bridge.text import valid_unicode
 from firmware_bridge.units import same_rate
 from train.data import Dataset
@@ -25,15 +25,16 @@ class _File(NamedTuple):
         return {_key(label): label for _, label in self.recording.labels if label}
 
 
-def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None) -> Dataset:
+def load(path: Path, settings: Settings) -> Dataset:
     """Load a folder of recordings, or one recording with a label column."""
     root = path if path.is_dir() else path.parent
     paths = [file for file in files_under(root) if _is_recording(file)] if path.is_dir() else [path]
     if not paths:
-        raise UserError(f"{path} holds no recordings ({', '.join(SUFFIXES)}); make some with: powerrt record")
+        kinds = ", ".join(SUFFIXES)
+        raise UserError(f"{path} holds no recordings ({kinds}); save a workbook as CSV, or run: powerrt record")
     files = []
     for each in track(paths, f"Reading {path}"):
-        recording = read_recording(each, rate_hz=rate_hz, column=column, unit=unit)
+        recording = read_whole(each, settings)
         files.append(_File(recording, tuple(map(valid_unicode, each.relative_to(root).parts[:-1]))))
         _check_alike(recording, files[0].recording)
     labelled, name = _with_labels(files), valid_unicode(root.resolve().name)
@@ -44,7 +45,7 @@ def load(path: Path, rate_hz: float | None, column: str | None, unit: str | None
 
 
 def _is_recording(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES and file.is_file() and not is_note(file)
+    return is_recording(file) and file.is_file() and not is_note(file)
 
 
 def _key(name: str) -> str:
@@ -64,7 +65,7 @@ def _with_labels(files: list[_File]) -> list[_File]:
         (recording, folders), own = file, file.own_labels
         if not folders and not recording.labels:
             raise UserError(
-                f"{recording.name} has no label; give --data a folder of class folders, or add a label column"
+                f"{recording.name} has no label; give --data a folder of class folders, or name a --label-column"
             )
         if folders and _key(folders[-1]) in own:
             folders = folders[:-1]
@@ -119,7 +120,7 @@ def _check_alike(recording: Recording, first: Recording) -> None:
     if not same_rate(recording.require_rate(), first.require_rate()):
         raise UserError(
             f"{recording.name} is at {recording.rate_hz:g} Hz but {first.name} is at {first.rate_hz:g} Hz; "
-            "keep one rate in a data folder"
+            "keep one rate in a data folder, or give --hold if a plug reports on change"
         )
     if recording.unit != first.unit:
         raise UserError(

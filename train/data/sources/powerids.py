@@ -8,7 +8,6 @@ import numpy as np
 
 from firmware_bridge import Recording, UserError
 from firmware_bridge.files import read_recording
-from firmware_bridge.files.delimited import read_table
 from firmware_bridge.text import valid_unicode
 from train.data import Dataset
 from train.data.sources.listing import files_under
@@ -21,7 +20,7 @@ CLASSES = {"0": "benign", "1": "attack"}
 def find(path: Path) -> list[Path]:
     """Return PowerIDS's files under `path`, if any."""
     files = [file for file in files_under(path) if NAME.fullmatch(file.name)] if path.is_dir() else []
-    return files if files and "under_attack" in read_table(files[0]).header else []
+    return files if files and _has_column(files[0], b"under_attack") else []
 
 
 def load(files: list[Path]) -> Dataset:
@@ -35,10 +34,15 @@ def load(files: list[Path]) -> Dataset:
     return replace(data, reference_models=("powerids_rf",), split="last fifth")
 
 
+def _has_column(file: Path, name: bytes) -> bool:
+    with file.open("rb") as opened:
+        return name in opened.readline(200)
+
+
 def _read(file: Path) -> Recording:
-    recording = read_recording(file)
+    recording = read_recording(file, hold=0)
     if unknown := {label for _, label in recording.labels} - set(CLASSES):
         raise UserError(f"{file}: under_attack is {min(unknown)!r}; PowerIDS has only 0 and 1 there")
-    mislabelled = "power_W" in read_table(file).header  # These files hold milliwatts like the rest.
+    mislabelled = _has_column(file, b"power_W")  # These files hold milliwatts like the rest.
     samples = recording.samples / np.float32(1000) if mislabelled else recording.samples
     return replace(recording, samples=samples, labels=tuple((first, CLASSES[flag]) for first, flag in recording.labels))

@@ -1,0 +1,1 @@
+"""Mains plugs, which publish over MQTT and mostly report only when their reading changes."""
