@@ -49,4 +49,4 @@ class Grid:
         return Held(values, counts, missing | (counts != np.diff(edges)))
 
     def _points_before(self, times: Doubles) -> NDArray[np.int64]:
-        return np.ceil((times - self._origin) * self.rate_hz).astype(np.int64)
+        return np.ceil((times - self._origin) * self.rate_hz).clip(-(2**53), 2**53).astype(np.int64)

@@ -6,7 +6,7 @@ Each reader yields a file in pieces, which are short Recordings. The rate and un
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import fastnumbers
@@ -23,7 +23,7 @@ from firmware_bridge.units import parse_unit, same_rate
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".jsonl", ".dat")
 SUFFIXES = (*BINARY_READERS, *TEXT_SUFFIXES)
-MAX_BARE_BYTES = 1 << 21
+MAX_BARE_BYTES = 1 << 24
 
 
 def read_recording(
@@ -49,7 +49,9 @@ def read_recording(
 
 def read_whole(path: Path, settings: Settings) -> Recording:
     """Do as `read_recording` does, with the options in `settings`."""
-    data, gaps, labels = bytearray(), set(), {}
+    data = bytearray()
+    gaps: set[int] = set()
+    labels: dict[int, str] = {}
     for piece in _pieces(path, settings):
         start = len(data) // 4
         gaps.update(start + index for index in piece.gaps)
@@ -57,7 +59,7 @@ def read_whole(path: Path, settings: Settings) -> Recording:
         data += piece.samples.tobytes()  # This grows in place, where joining arrays would need the memory twice.
     samples = np.frombuffer(data, np.float32)
     starts = [(first, label) for first, label in labels.items() if first < len(samples)]
-    changes = tuple(start for before, start in pairwise([(0, None), *starts]) if start[1] != before[1])
+    changes = tuple(next(run) for _, run in groupby(starts, key=lambda start: start[1]))
     return replace(piece, samples=samples, gaps=tuple(sorted(gaps - {0, len(samples)})), labels=changes)
 
 
@@ -140,10 +142,16 @@ def _in_base_unit(piece: Recording, unit: str | None) -> Recording:
 
 def _bare_numbers(path: Path) -> Recording | None:
     """Read a small file with one number per line, sparing the search for its layout. Return None for any other."""
-    with path.open("rb") as file:
-        if not fastnumbers.check_float(file.readline(100)) or file.seek(0, 2) > MAX_BARE_BYTES:
-            return None
-    try:
-        return Recording(str(path), fastnumbers.try_array(path.read_bytes().splitlines(), dtype=np.float32), None, None)
-    except ValueError:
+    if path.stat().st_size > MAX_BARE_BYTES:
         return None
+    chunks = [np.empty(0, np.float32)]
+    with path.open("rb") as file:
+        while text := file.read(1 << 16):
+            rest = file.readline(100)
+            try:
+                chunks.append(fastnumbers.try_array((text + rest).splitlines(), dtype=np.float32))
+            except ValueError:
+                return None
+            if len(rest) == 100:
+                return None
+    return Recording(str(path), np.concatenate(chunks), None, None)

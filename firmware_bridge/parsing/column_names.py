@@ -23,7 +23,8 @@ SECONDS = {
     **dict.fromkeys(("us", "usec", "micros", "microseconds"), 1e-6),
     "ns": 1e-9,
 }
-LONG_UNITS = {"min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0}  # These alone do not make a column a clock.
+# These alone do not make a column a clock.
+LONG_UNITS = {"min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0, "days": 86_400.0}
 PREFIX_WORDS = {"k": "k", "kilo": "k", "m": "m", "milli": "m", "u": "u", "micro": "u"}
 BASE_WORDS = {"watt": "W", "watts": "W", "amp": "A", "amps": "A", "ampere": "A", "amperes": "A"}
 SPELLINGS = {name.casefold(): name for name in UNITS} | {
@@ -146,4 +147,4 @@ def _is_named(name: str, stems: set[str]) -> bool:
 
 
 def _without_unit(name: str) -> tuple[str, ...]:
-    return words(name)[:-1] if unit_in(name) else words(name)
+    return words(name)[:-1] if unit_in(name) or seconds_in(name) else words(name)

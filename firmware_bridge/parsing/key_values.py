@@ -1,14 +1,13 @@
 """Parses the named values in one line of text, from a port or a log: JSON, `name: value unit`, or tegrastats."""
 
 import ast
+import json
 import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
-from firmware_bridge.parsing.column_names import unit_in
+from firmware_bridge.parsing.column_names import is_label, unit_in
 
 NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|(?-i:ovf))"  # Arduino prints ovf on overflow.
 UNIT = r"[a-zµμ%°?]{1,5}"
@@ -27,6 +26,7 @@ ESPHOME_PREFIX = re.compile(r"^\[[A-Z]{1,2}\](?:\[[^\]]*\])+: *(?:Got )?")
 ESPHOME_STATE = re.compile(rf"'(.+)'(?:: Sending state| >>) ({NUMBER}(?: (?!with){UNIT})?)(?: .*)?", re.IGNORECASE)
 TEGRASTATS = re.compile(r"RAM \d+/\d+MB")
 RAIL = re.compile(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?)+(?!\S)")  # The first figure is the present one, always in mW.
+# Zigbee2MQTT logs a message in the first form, and Tasmota and mosquitto_sub in the second.
 MESSAGE = re.compile(
     r"topic '([^']+)', payload '(.*)'|(?<!\S)([a-zA-Z][^\s{]*/[^\s{]+) (?:= )?(.+?)(?: \(retained\))?$"
 )
@@ -102,8 +102,8 @@ def quantity(text: str) -> tuple[float, str | None]:
 def _object_fields(text: str) -> Fields:
     """Parse JSON, or a dictionary as Python prints it."""
     try:
-        fields = dict(_flatten(ast.literal_eval(text) if text.startswith("{'") else msgspec.json.decode(text), ""))
-    except (msgspec.DecodeError, SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        fields = dict(_flatten(ast.literal_eval(text) if text.startswith("{'") else json.loads(text), ""))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return {}
     if "linkquality" in fields:
         fields |= {name: f"{fields[name]} {unit}" for name, unit in ZIGBEE_UNITS.items() if name in fields}
@@ -117,4 +117,4 @@ def _flatten(value: object, name: str) -> Iterator[tuple[str, str]]:
             yield from _flatten(inner, f"{name}.{key}" if name else str(key))
     elif not (RELAY_STATES.fullmatch(name) and (name == "Status.Power" or isinstance(value, str))):
         unit = next((unit for end, unit in PLUG_UNITS.items() if name.rstrip(".0123456789").endswith(end)), "")
-        yield name, f"{'nan' if value is None else value} {unit}".rstrip()
+        yield name, f"{value if value is not None else '' if is_label(name) else 'nan'} {unit}".strip()

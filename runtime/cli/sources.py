@@ -24,7 +24,8 @@ def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> 
     stream_info, length, pieces = stream_recording(path, settings)
     rate_hz = stream_info.require_rate()
     if cause := mismatch(card, rate_hz, stream_info.unit):
-        raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings")
+        hint = ", or give --hold if its plug reports on change" if rate_hz < min(card.rate_hz, 1) else ""
+        raise UserError(f"{path} cannot be judged, as {cause}; use a model that was trained on such recordings{hint}")
     seconds, window_seconds = length / rate_hz, card.window / card.rate_hz
     if seconds < window_seconds:
         raise UserError(f"{path} lasts {seconds:.3g} s and one window takes {window_seconds:.3g} s; record more")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from firmware_bridge import Recording, Settings
+from firmware_bridge import Recording, Settings, UserError
 from firmware_bridge.files.text.blocks import text_blocks
 from firmware_bridge.files.text.capture import is_capture, read_capture
 from firmware_bridge.files.text.delimited import read_table
@@ -16,6 +16,7 @@ from firmware_bridge.files.text.timing import timed_pieces
 from firmware_bridge.parsing import column_names
 from firmware_bridge.units import tidy_rate
 
+JSON_DOCUMENT = re.compile(r"\s*(\[[\s\[]*\{|\{\s*\n)")
 INCREMENT = re.compile(r"Increment \(([1-9](?:\.\d+)?e[-+]\d\d)\)")  # A Rigol has its period in the row of units.
 
 
@@ -24,6 +25,8 @@ def read_text(path: Path, settings: Settings) -> Iterator[Recording]:
     blocks = text_blocks(path)
     head = next(blocks, "")
     blocks = chain([head], blocks)
+    if JSON_DOCUMENT.match(head):
+        raise UserError("it is one JSON document; put each reading on a line of its own, as `jq -c '.[]'` does")
     if is_capture(head) and not _needs_table(head, settings):
         return read_capture(path, blocks, head, settings)
     table, column = read_log(path, blocks, settings) if is_log(head) else (read_table(path, blocks), settings.column)

@@ -1,7 +1,7 @@
 """Finds the column that is a table's clock, and reads its times."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from firmware_bridge.files.text.table import Columns, Table, is_missing
 from firmware_bridge.files.text.timestamps import DATE, StampParser, is_stamp
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import quantity
+from firmware_bridge.parsing.topics import reports_on_change
 from firmware_bridge.recording import Doubles
 
 EPOCHS = {1.0: 1e9, 1e-3: 1e12, 1e-6: 1e15, 1e-9: 1e18}  # Unix time in 2001, by unit
@@ -24,6 +25,7 @@ class Clock:
     read: Callable[[Columns], Doubles]
     seconds: float | None
     assumed: bool = False
+    marks_changes: bool = False  # The rows are known to come from a source that reports on change.
 
 
 def find_clock(table: Table, block: Columns, among: Sequence[int], stated: str | None) -> Clock | None:
@@ -42,7 +44,9 @@ def find_clock(table: Table, block: Columns, among: Sequence[int], stated: str |
     best = max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
     if stated and not merit(best)[2]:
         raise UserError(f"{_example(block[best])!r} in {stated!r} is no time; write times as numbers or in ISO 8601")
-    return _clock(table, block, best)
+    topic = block[table.header.index("topic")][0] if "topic" in table.header else ""
+    marks_changes = column_names.words(table.header[best]) in column_names.CHANGE_TIMES or reports_on_change(topic)
+    return replace(_clock(table, block, best), marks_changes=bool(marks_changes))
 
 
 def is_clock(name: str, cells: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from firmware_bridge import UserError
 from firmware_bridge.files.text.blocks import lines_of, text_blocks
-from firmware_bridge.files.text.header import filled, find_header, names
+from firmware_bridge.files.text.header import filled, find_header, is_value, names
 from firmware_bridge.files.text.table import Columns, Row, Table, is_missing, is_number
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY
@@ -18,12 +18,13 @@ SEPARATORS = ("\t", ";", "|", ",", " ", "\n")  # The last one stands for a singl
 ARDUINO_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d{3}) ->[ \t]*", re.MULTILINE)  # The serial monitor's prefix
 FOOTER = re.compile(r"```.*|(total|sum|average|mean):?", re.IGNORECASE)
 WHOLE, FRACTION = re.compile(r"[-+]?\d+"), re.compile(r"\d+([eE][-+]?\d+)?")
-UNUSUAL_LINE = re.compile(r"\n(?![-+\d]|\Z)")  # A comment, a header or a total never starts with a digit.
+BROKEN_CELL = re.compile(r'"(?<![^,;|\t\n]")[^"\n]*(?:\n[^"\n]*){1,4}"(?=[,;|\t\n])')  # A note with line breaks
+UNUSUAL_LINE = re.compile(r"\n(?! *[-+\d]|\Z)")  # A comment, a header or a total never starts with a digit.
 
 
 def read_table(path: Path, blocks: Iterator[str] | None = None) -> Table:
     """Read a table with any separator, leaving out its title, comments, totals, empty rows and repeated headers."""
-    blocks = blocks or text_blocks(path)
+    blocks = (BROKEN_CELL.sub(lambda cell: " ".join(cell[0].split()), each) for each in blocks or text_blocks(path))
     head, rest = _head(blocks)
     blocks = chain([rest], blocks)
     separator = _separator(path, [ARDUINO_STAMP.sub("", line) for line in head])
@@ -62,17 +63,18 @@ class _Layout:
 
     def _split_at_once(self, block: str) -> Columns:
         """Split a block with no Python code for each row. Return [] unless every line is a plain row of data."""
-        block, width = "\n" + block.replace('"', ""), len(self.header)
-        if len(block) == 1 or self.aligned or self.stamped or UNUSUAL_LINE.search(block):
+        separator, width, count = self.separator, len(self.header), block.count("\n")
+        if separator != "\n":
+            block = block.replace('"', "") if '"' in block else block.replace(f"{separator}\n", "\n")
+        if not count or self.aligned or self.stamped or UNUSUAL_LINE.search("\n" + block):
             return []
-        if self.separator == "\n":
-            return [block[1:-1].split("\n")]
-        # Each line feed becomes a cell, so that a row of another width shows.
-        separator, count = self.separator, block.count("\n") - 1
-        cells = block[1:].replace(f"{separator}\n", "\n").replace("\n", f"{separator}\n{separator}").split(separator)
-        if len(cells) != count * (width + 1) + 1 or cells[width :: width + 1].count("\n") != count:
+        if separator == "\n":
+            return [block[:-1].split("\n")]
+        # The end of each line becomes a cell, so that a row of another width shows.
+        cells = block.replace("\n", f"{separator}\0{separator}")[:-1].split(None if separator == " " else separator)
+        if len(cells) != count * (width + 1) or cells[width :: width + 1].count("\0") != count:
             return []
-        return [cells[index : -1 : width + 1] for index in range(width)]
+        return [cells[index :: width + 1] for index in range(width)]
 
     def _is_data(self, row: Row) -> bool:
         start = row[0]
@@ -80,7 +82,7 @@ class _Layout:
             return True
         if not column_names.is_label(self.header[0]) and _is_comment_or_footer(start):  # A label may look like one.
             return False
-        if any(is_number(cell) for cell in row) or not self.titles:
+        if any(map(is_value, row[self.stamped :])) or not self.titles:
             return True
         if (cells := names(row[self.stamped :])) in self.titles:
             return False
@@ -120,7 +122,7 @@ def _separator(path: Path, head: list[str]) -> str:
         rows = _split(path, (line for line in head if separator in line or separator in " \n"), separator)
         if separator == " ":  # "4.5 mW" is one cell.
             rows = (row for row in rows if not QUANTITY.fullmatch(" ".join(row)))
-        return sum((len(row) > 1 or separator == "\n") and any(map(is_number, row)) for row in rows)
+        return sum((len(row) > 1 or separator == "\n") and any(map(is_value, row)) for row in rows)
 
     scores = {separator: score(separator) for separator in SEPARATORS}
     if not any(scores.values()):

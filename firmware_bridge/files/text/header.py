@@ -10,7 +10,7 @@ from firmware_bridge.files.text.timestamps import is_stamp
 from firmware_bridge.parsing import column_names
 
 UNIT_CELL = re.compile(
-    r"[^\W\d_]{0,2}[WAV]|\?[WAVs]|[muµμn]?s|[CJ%]|k?Wh|Hz|sec|(milli|micro)?(second|volt|watt|amp|ampere)s?|sequence",
+    r"[kmuµμn?\ufffd]?[WAVs]|[CJ%]|k?Wh|Hz|sec|(milli|micro)?(second|volt|watt|amp|ampere)s?|sequence",
     re.IGNORECASE,
 )
 WIDE = 8  # A table with more columns than this may number them in its header.
@@ -19,9 +19,9 @@ WIDE = 8  # A table with more columns than this may number them in its header.
 def find_header(top: list[Row], separator: str) -> tuple[Row, list[Row], int]:
     """Return the column names, the rows that they come from, and the index of the first row of data.
 
-    A row's pattern is the positions of its numbers, and data rows have the most common pattern.
+    A row's pattern is the positions of its numbers and times, and data rows have the most common pattern.
     """
-    patterns = [tuple(index for index, cell in enumerate(row) if is_number(cell)) for row in top]
+    patterns = [tuple(index for index, cell in enumerate(row) if is_value(cell)) for row in top]
     usual = Counter(filter(None, reversed(patterns))).most_common(1)[0][0]
     first = _first_data_row(top, patterns, usual)
     width = len(names(top[first]))
@@ -29,11 +29,11 @@ def find_header(top: list[Row], separator: str) -> tuple[Row, list[Row], int]:
         return names(top[first]), [top[first]], first + 1
     while first and _is_data(top[first - 1], usual):
         first -= 1
-    if first > 1 and _is_units(top[first - 1], usual) and len(names(top[first - 2])) >= len(usual):
+    if first > 1 and _is_units(top[first - 1], usual) and _may_be_header(top[first - 2], len(usual), width):
         pairs = zip_longest(names(top[first - 2]), (cell.strip("-()[] ") for cell in top[first - 1]), fillvalue="")
         return names([f"{name} ({unit})" if unit else name for name, unit in pairs]), top[first - 2 : first], first
     needed = math.ceil(width / 2) if separator == "," else width  # Decimal commas double a row's fields.
-    titles = [at for at in range(first) if len(names(top[at])) >= needed and _may_be_header(top[at], width)]
+    titles = [at for at in range(first) if _may_be_header(top[at], needed, width)]
     if titles:
         fitness = [(len(names(row)) == width, not row[0].startswith("#"), len(filled(row))) for row in top[:first]]
         last = max(reversed(titles), key=fitness.__getitem__)
@@ -46,6 +46,11 @@ def find_header(top: list[Row], separator: str) -> tuple[Row, list[Row], int]:
     if separator == "," and width == 2 and any(re.fullmatch(r"0\d+", row[-1]) for row in top if len(row) == 2):
         width = 1
     return [str(number + 1) for number in range(width)], [], first
+
+
+def is_value(cell: str) -> bool:
+    """Tell whether `cell` is a number or a time, which a header's cells are not."""
+    return is_number(cell) or (":" in cell and is_stamp(cell))
 
 
 def names(row: Row) -> Row:
@@ -77,22 +82,25 @@ def _is_header_of_numbers(top: list[Row], first: int, usual: tuple[int, ...]) ->
 
 
 def _is_data(row: Row, usual: tuple[int, ...]) -> bool:
-    """Tell whether `row` is data, although some of its values may be missing."""
+    """Tell whether `row` is data, although some of its values may be missing or unreadable."""
     if len(row) <= usual[-1] or any(map(column_names.is_label, row)):
         return False
-    if any(is_number(row[index]) for index in usual) and is_number(row[0]) and 0 in usual:
-        return True
-    return is_stamp(row[0]) or all(is_number(row[index]) or is_missing(row[index]) for index in usual)
+    cells = [row[index] for index in usual]
+    has_time = (usual[0] == 0 and is_number(row[0])) or any(map(is_stamp, cells))
+    return has_time or all(is_number(cell) or is_missing(cell) for cell in cells)
 
 
 def _is_units(row: Row, usual: tuple[int, ...]) -> bool:
-    cells = [row[index].strip("-()[] ") for index in usual if index < len(row)]
-    units = sum(bool(UNIT_CELL.fullmatch(cell)) for cell in cells)
-    return units > 0 and 2 * units >= len(filled(cells)) and not any(map(column_names.is_time, set(row) - {*cells}))
+    cells = filled([row[index].strip("-()[] ") for index in usual if index < len(row)])
+    others = [cell for cell in cells if not UNIT_CELL.fullmatch(cell)]
+    has_names = any(map(column_names.is_time, others)) or column_names.measuring(others, "W")
+    return 2 * len(others) <= len(cells) > 0 and not has_names
 
 
-def _may_be_header(row: Row, width: int) -> bool:
-    """A title such as `Rate,500` is no header, but one that numbers its columns, such as `time,1,2`, is."""
-    numbers = [cell.strip() for cell in row if is_number(cell)]
-    counts = len(numbers) > 1 or numbers in (["0"], ["1"])
-    return not numbers or (counts and len(names(row)) == width and not is_stamp(row[0]))
+def _may_be_header(row: Row, needed: int, width: int) -> bool:
+    """A title such as `Rate,500` is no header, but one that numbers its channels, such as `time,1,2`, is."""
+    if width == 1 and (": " in row[0] or (len(row[0].split()) > 4 and not column_names.unit_in(row[0]))):
+        return False  # This is a sentence, such as a boot message.
+    values = [cell.strip() for cell in row if is_value(cell)]
+    is_numbered = len(names(row)) == width and all(len(cell) == 1 for cell in values)
+    return len(names(row)) >= needed and (not values or is_numbered)

@@ -1,6 +1,7 @@
 """Reads a log of JSON or labelled lines as a table, with the parser that reads such lines from a port."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -37,10 +38,11 @@ def read_log(path: Path, blocks: Iterator[str], settings: Settings) -> tuple[Tab
     head = list(islice(parsed, HEAD_BLOCKS))
     records = [fields for block in head for _, fields in block if fields]
     wanted = [fields for fields in records if column_names.satisfies(fields, settings.conditions)] or records
-    units = {key: name for fields in wanted for key, name in with_units(fields).items()}
+    counts = Counter(named for fields in wanted for named in with_units(fields).items())
+    units = dict([named for named, count in counts.items() if count > 1] or [*counts])  # A boot message comes once.
     power = column_names.choose_power(units, settings.column)
     header = [*dict.fromkeys([power, *(name for fields in records if power in fields for name in fields)]), STAMP]
-    latest: dict[str, Fields] = {}  # The last reading of each plug, by the topics that say when it goes offline.
+    latest: dict[str, Fields] = {}  # The last reading on each topic
 
     def rows(line: Line, fields: Fields) -> list[Fields]:
         if power in fields:

@@ -1,7 +1,7 @@
 """Chooses a table's columns of values, times and labels, and reads them block by block."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from firmware_bridge.files.text.table import Columns, Table, holds_text, is_miss
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY, quantity
 from firmware_bridge.recording import Doubles
+from firmware_bridge.text import warn_once
 
 JOULESCOPE_UNITS = {"time": "s", "current": "A", "voltage": "V", "power": "W", "charge": "C", "energy": "J"}
 RELAY_STATES = {"on", "off", "true", "false"}
@@ -31,7 +32,7 @@ class Readings(NamedTuple):
 
 def read_readings(table: Table, settings: Settings, column: str | None) -> tuple[Iterator[Readings], Clock | None]:
     """Return the readings in `column` or the power column, and their clock. The first block decides the columns."""
-    if {name.casefold() for name in table.header} >= set(JOULESCOPE_UNITS) and table.separator != "\n":
+    if {name.casefold() for name in table.header} >= set(JOULESCOPE_UNITS):
         table.header[:] = [f"{name} {JOULESCOPE_UNITS.get(name.casefold(), '')}".strip() for name in table.header]
     table = table.where(settings.conditions)
     if not (first := next(table.blocks, None)):
@@ -51,13 +52,17 @@ def read_readings(table: Table, settings: Settings, column: str | None) -> tuple
             name = f"{name} ({first[index][0].strip()})"
 
     def read() -> Iterator[Readings]:
-        unit = None
+        unit, unreadable = None, None
         for block in chain([first], table.blocks):
-            times = clock.read(block) if clock else None
+            times = clock.read(block) if clock else np.full(len(block[power]), np.nan)
             series.check(block, times)
             values, unit = _values(table, name, block[power], settings.unit, unit)
+            lost = map(block[power].__getitem__, np.flatnonzero(np.isnan(values)).tolist())
+            unreadable = unreadable or next(filterfalse(is_missing, lost), None)
             labels = np.array([] if label is None else list(map(str.strip, block[label])), object)
-            yield Readings(values, np.full(len(values), np.nan) if times is None else times, labels, unit)
+            yield Readings(values, times, labels, unit)
+        if unreadable:
+            warn_once(f"{table.path}: values such as {unreadable.strip()[:40]!r} are no readings, and become NaN")
 
     return read(), clock
 
@@ -103,6 +108,7 @@ def _values(
         if (match := QUANTITY.fullmatch(cells[index])) and match[2]:  # A cell's own unit may change from row to row.
             value, unit = quantity(cells[index])
             cell_base, factor = column_names.conversion(f"{name} {match[2]}", unit, stated)
-            base = base or cell_base
-            values[index] = value * factor if cell_base == base else np.nan
+            if unit or column_names.LOST_PREFIX.search(match[2]):
+                base = base or cell_base
+                values[index] = value * factor if cell_base == base else np.nan
     return values.astype(np.float32), base

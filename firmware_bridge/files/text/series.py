@@ -1,5 +1,6 @@
 """Refuses a table whose rows belong to several series, such as the watts and the volts of one plug."""
 
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,44 +14,45 @@ KEY_NAMES = {
     *("entity", "entity id", "statistic id", "metadata id", "field", "measurement", "metric", "series", "variable"),
     *("sensor", "sensor id", "device", "device id", "channel", "topic", "src", "unit", "unit of measurement"),
 }
+MIN_STALLS = 8
 MAX_SERIES = 32  # A column with more values than this in one block is a note or a counter.
 
 
 class SeriesCheck:
     """This check follows the columns `among` that can name a series, through all blocks.
 
-    A column with a usual name for that must have one value. Any other must not change as interleaved rows do, or just
-    where the time starts again.
+    A column with a usual name for that must have one value. Any other, of words or small numbers, names series if it
+    changes wherever the time stands still or starts again. One of words also does if it changes on nearly every row.
     """
 
     def __init__(self, table: Table, block: Columns, among: Sequence[int]) -> None:
         self._header, self._time = table.header, np.nan
-        names = {index: " ".join(column_names.words(table.header[index])) for index in among}
-        self._keys = {index for index in among if names[index] in KEY_NAMES}
-        self._latest = {
-            index: block[index][0]
-            for index in sorted(among, key=lambda index: index not in self._keys)
-            if index in self._keys or names[index] == "id" or holds_text(block[index])
-        }
+        self._keys = [index for index in among if " ".join(column_names.words(table.header[index])) in KEY_NAMES]
+        self._words = [index for index in among if table.header[index] == "id" or holds_text(block[index])]
+        numbers = [index for index in among if all(len(cell) < 4 and cell.strip().isdigit() for cell in block[index])]
+        self._latest = {index: block[index][0] for index in (*self._keys, *self._words, *numbers)}
 
-    def check(self, block: Columns, times: Doubles | None) -> None:
+    def check(self, block: Columns, times: Doubles) -> None:
         """Raise a UserError that names --where, if `block` shows a second series."""
-        steps = np.zeros(0)
-        if times is not None and self._latest:
-            steps, self._time = np.diff(times, prepend=self._time), times[-1]
+        steps, self._time = np.diff(times, prepend=self._time), times[-1]
         for index, latest in self._latest.items():
-            cells = [cell.strip() for cell in (latest, *block[index])]
-            values = list(filter(None, dict.fromkeys(cells)))
-            self._latest[index] = cells[-1] or latest
-            if len(values) > 1 and (index in self._keys or _tells_rows_apart(cells, len(values), steps)):
+            if block[index].count(latest) == len(times):
+                continue
+            values = list(dict.fromkeys(filter(None, map(str.strip, dict.fromkeys([latest, *block[index]])))))
+            self._latest[index] = block[index][-1] or latest
+            if len(values) > 1 and (index in self._keys or self._separates(index, [latest, *block[index]], steps)):
                 raise UserError(
                     f"it holds several series, as {self._header[index]!r} is {column_names.listed(values)}; "
-                    f"choose one, as with --where {self._header[index]}={values[0]}"
+                    f"choose one, as with --where {shlex.quote(f'{self._header[index]}={values[0]}')}"
                 )
 
-
-def _tells_rows_apart(cells: list[str], values: int, steps: Doubles) -> bool:
-    if values > min(MAX_SERIES, len(cells) // 3):
-        return False
-    changes = np.not_equal(np.array(cells[1:], object), np.array(cells[:-1], object))
-    return changes.mean() > 0.8 or bool((steps < 0).any() and changes[steps < 0].all())
+    def _separates(self, index: int, cells: list[str], steps: Doubles) -> bool:
+        if len(set(cells)) > min(MAX_SERIES, len(cells) // 3):
+            return False
+        changes = np.not_equal(np.array(cells[1:], object), np.array(cells[:-1], object))
+        stalls = steps <= 0
+        if index in self._words and changes.mean() > 0.8:
+            return True
+        # A noisy number changes at one stall by chance, but not at all of many, and not at stalls only.
+        is_proof = stalls.sum() >= MIN_STALLS or changes.sum() == stalls.sum() > 0
+        return bool(is_proof and changes[stalls].all())

@@ -18,12 +18,11 @@ class Spacing(NamedTuple):
     """The spacing of rows, in their clock's unit.
 
     `period` is the mean step outside gaps. It is negative if time runs backwards, and None if there is none. `gaps` has
-    the index of the row after each. `steps` lie between the distinct timestamps, and `tick` is their usual size.
+    the index of the row after each. `tick` is the usual step between distinct timestamps.
     """
 
     period: float | None
     gaps: NDArray[np.intp]
-    steps: Doubles
     tick: float = 0.0
     shared: bool = False  # Several rows have each timestamp.
 
@@ -32,23 +31,23 @@ def find_spacing(times: Doubles) -> Spacing:
     """Return the spacing of `times`, in which NaN stands for a row with no timestamp."""
     no_gaps, known = np.empty(0, np.intp), np.flatnonzero(np.isfinite(times))
     if len(known) < 2:
-        return Spacing(None, no_gaps, np.empty(0))
+        return Spacing(None, no_gaps)
     rows = np.arange(known[0], known[-1] + 1)
     steps = np.diff(times[known] if len(known) == len(rows) else np.interp(rows, known, times[known]))
     if shared := bool(np.mean(steps == 0) > COARSE_SHARE):
         rows, steps = rows[np.append(True, steps != 0)], steps[steps != 0]
     if (tick := _usual_step(steps) if len(steps) else 0.0) <= 0:
-        return Spacing(tick or None, no_gaps, steps)
+        return Spacing(tick or None, no_gaps)
     for wrap in (DAY_SECONDS, 2**32):  # Clocks wrap at midnight, or at 32 bits on a microcontroller.
         steps[(steps < 0) & (np.abs(steps + wrap - tick) < GAP_PERIODS * tick)] += wrap
     counts = np.diff(rows)
     gaps = _gaps(steps, steps - counts * (_usual_step(steps, counts) if shared else tick), tick)
     whole = ~gaps & ~np.append(True, gaps[:-1]) if shared else ~gaps  # A stretch can start in the middle of a tick.
     period = float(steps[whole].sum() / counts[whole].sum()) if steps[whole].sum() > 0 else None
-    return Spacing(period, rows[1:][gaps], steps, tick, shared)
+    return Spacing(period, rows[1:][gaps], tick, shared)
 
 
-def is_uneven(spacing: Spacing, seconds: float, suspected: bool) -> bool:
+def is_uneven(times: Doubles, spacing: Spacing, seconds: float, suspected: bool) -> bool:
     """Tell whether rows come when a value changes, unlike those of a steady logger that has a few holes.
 
     `seconds` is the clock's unit. Less proof is needed if the source is `suspected` of that.
@@ -58,7 +57,9 @@ def is_uneven(spacing: Spacing, seconds: float, suspected: bool) -> bool:
         return False
     if spacing.shared and tick > 1.5 and abs(tick - 60) > 1:  # No clock is this coarse, so these are bursts.
         return True
-    steps = spacing.steps[spacing.steps >= 0]
+    steps = np.diff(times[np.isfinite(times)])
+    if not len(steps := steps[steps > 0] if spacing.shared else steps[steps >= 0]):
+        return False
     usual = np.percentile(steps, 50, method="lower")
     early, late = (steps < 0.6 * usual).sum(), (steps > (1 + GAP_PERIODS) * usual).sum()
     return bool(early >= max(2, 0.02 * len(steps)) or early + late >= (2 if suspected else max(4, 0.05 * len(steps))))

@@ -15,7 +15,7 @@ from firmware_bridge.parsing.key_values import QUANTITY
 from firmware_bridge.recording import Doubles, mask_no_reading
 
 MISSING = re.compile(
-    r"|-+|\?|-?nan|-?inf|ovf|ol|na|#?n/a|null|none|err|error|unavailable|unknown|#[a-z/0]+[!?]", re.IGNORECASE
+    r"|--?|\?|-?nan|-?inf|ovf|ol|na|#?n/a|null|none|err|error|unavailable|unknown|#[a-z/0]+[!?]", re.IGNORECASE
 )
 DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?")

@@ -12,7 +12,6 @@ from firmware_bridge.files.text.clock import Clock
 from firmware_bridge.files.text.readings import Readings
 from firmware_bridge.files.text.spacing import Spacing, find_spacing, is_uneven
 from firmware_bridge.grid import ROUNDING_SECONDS, Grid
-from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import PIECE_SAMPLES
 from firmware_bridge.text import warn_once
 from firmware_bridge.units import same_rate, tidy_rate
@@ -32,18 +31,19 @@ def timed_pieces(
         raise UserError(f"{clock.name!r} runs backwards; sort the rows with the oldest first")
     if settings.hold and not (clock and clock.seconds and np.isfinite(first.times).any()):
         raise UserError("--hold needs times with a unit; name them with --time-column, or head them as in time_s")
-    if clock and clock.seconds and (settings.hold or (settings.hold is None and _on_change(clock, spacing, settings))):
-        return _held(path, batches, clock.seconds, settings)
+    if clock and clock.seconds:
+        is_held = _comes_on_change(first, spacing, clock, settings.rate_hz) if settings.hold is None else settings.hold
+        if is_held:
+            return _held(path, batches, clock.seconds, settings)
     return _steady(path, batches, clock, settings)
 
 
-def _on_change(clock: Clock, spacing: Spacing, settings: Settings) -> bool:
-    """A history that is known to hold changes takes any --rate, even if its changes happened to come steadily."""
+def _comes_on_change(readings: Readings, spacing: Spacing, clock: Clock, stated_hz: float | None) -> bool:
+    """A source that is known to report on change takes any --rate, even if its reports happened to come steadily."""
     assert clock.seconds
-    is_history = column_names.words(clock.name) in column_names.CHANGE_TIMES
-    if is_history and settings.rate_hz and spacing.period:
-        return not same_rate(settings.rate_hz * spacing.period * clock.seconds, 1) or is_uneven(spacing, 1, True)
-    return is_uneven(spacing, clock.seconds, is_history)
+    if clock.marks_changes and stated_hz and not same_rate(stated_hz * (spacing.period or 0) * clock.seconds, 1):
+        return bool(spacing.period)
+    return is_uneven(readings.times, spacing, clock.seconds, clock.marks_changes)
 
 
 def _steady(path: Path, batches: Iterator[Readings], clock: Clock | None, settings: Settings) -> Iterator[Recording]:
@@ -57,9 +57,7 @@ def _steady(path: Path, batches: Iterator[Readings], clock: Clock | None, settin
         gaps, before = spacing.gaps - len(before), batch.times[-CONTEXT_ROWS:]
         if spacing.period:
             if rows and not 0.8 < spacing.period * rows / elapsed < 1.25:
-                raise UserError(
-                    f"its rate changes after about {rows:,} rows; split it there, or give --hold and --rate"
-                )
+                raise UserError(f"its rate changes after about {rows:,} rows; split it there, or give --hold")
             rows, elapsed = rows + len(batch.values), elapsed + len(batch.values) * spacing.period
         rate_hz = _rate(clock, elapsed / rows, settings.rate_hz) if clock and rows else None
         inside = tuple(gaps[(gaps >= 0) & (gaps < len(batch.values))].tolist())
@@ -87,9 +85,13 @@ def _held(path: Path, batches: Iterator[Readings], seconds: float, settings: Set
     undated = silences = 0
     for batch, following in pairwise(chain(batches, [None])):
         assert batch
-        dated = np.isfinite(batch.times)
+        # A row with neither a time nor a value, such as a last will, ends the reading before it.
+        times = np.where(
+            np.isnan(batch.times) & np.isnan(batch.values), np.append(np.nan, batch.times[:-1]), batch.times
+        )
+        dated = np.isfinite(times)
         undated += int((~dated).sum())
-        if not len(times := batch.times[dated] * seconds):
+        if not len(times := times[dated] * seconds):
             continue
         held = grid.add(times, batch.values[dated], times[-1] + (0 if following else 2 * ROUNDING_SECONDS))
         silences += int((held.ends & (held.counts > 0)).sum())

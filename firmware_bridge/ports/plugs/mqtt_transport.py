@@ -75,7 +75,7 @@ class MqttTransport(Transport):
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         """Queue a message as one line. A first-generation Shelly sends a bare number, whose topic says what it is."""
-        line = b" ".join(message.payload[: 4 * MAX_LINE].split())
+        line = b" ".join(message.payload[: 4 * MAX_LINE].split()).strip(b'"')
         is_reading = message.topic == self._topic and not message.retain  # The age of a retained reading is unknown.
         if len(self._lines) >= MAX_MESSAGES:
             self._fail("messages arrive faster than they are read")

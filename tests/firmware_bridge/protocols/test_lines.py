@@ -33,29 +33,36 @@ def read(text, midstream=False, **settings):
     return LinesDecoder(Settings(**settings), midstream).feed(text if isinstance(text, bytes) else text.encode())
 
 
-@pytest.mark.parametrize(
-    ("header", "line", "settings", "value", "unit"),
-    [
-        ("", "2.5", {}, 2.5, None),
-        ("", " -2.5e1\r", {"unit": "mW"}, -0.025, "W"),
-        ("", "2.5 mW", {}, 0.0025, "W"),
-        ("", "Power Register : 10.118   W", {}, 10.118, "W"),
-        ("", "bus power:     4468.9951 mW", {}, 4.4689951, "W"),
-        ("", "Current:       -0.40 mA", {"column": "current"}, -0.0004, "A"),
-        ("", ADAFRUIT, {}, 2.014, "W"),
-        ("", ADAFRUIT, {"column": "Current"}, 0.401, "A"),
-        ("", "V=5.0 I=0.4 P=2.0W", {}, 2, "W"),
-        ("", "volts:5.0,power_mW:2000", {}, 2, "W"),
-        ("", '{"power": 2.5, "volts": 5}', {}, 2.5, None),
-        ("", '{"id":0,"apower":8.9,"voltage":237.5,"aenergy":{"by_minute":[1,2]}}', {}, 8.9, "W"),
-        (RELAY, SENSOR % 0, {}, 0, "W"),
-        (RELAY, STATUS, {}, 2629, "W"),
-        ("", SENSOR % "[23.63,67.17]", {"column": "Power.2"}, 67.17, "W"),
-        ("volts,Power (mW)\n", "5.0,2000", {}, 2, "W"),
-        ("\tBUS\t\tPOWER\t\tOVF\n", "\t4.44\t\t9.16\t\t0", {"unit": "mW"}, 0.00916, "W"),
-        ("", "5.0;0.4;2.0", {"column": "3"}, 2, None),
-    ],
-)
+LINE_FORMS = [
+    ("", "2.5", {}, 2.5, None),
+    ("", " -2.5e1\r", {"unit": "mW"}, -0.025, "W"),
+    ("", "2.5 mW", {}, 0.0025, "W"),
+    ("", "Power Register : 10.118   W", {}, 10.118, "W"),
+    ("", "bus power:     4468.9951 mW", {}, 4.4689951, "W"),
+    ("", "Current:       -0.40 mA", {"column": "current"}, -0.0004, "A"),
+    ("", ADAFRUIT, {}, 2.014, "W"),
+    ("", ADAFRUIT, {"column": "Current"}, 0.401, "A"),
+    ("", "V=5.0 I=0.4 P=2.0W", {}, 2, "W"),
+    ("", "volts:5.0,power_mW:2000", {}, 2, "W"),
+    ("", '{"power": 2.5, "volts": 5}', {}, 2.5, None),
+    ("", '{"id":0,"apower":8.9,"voltage":237.5,"aenergy":{"by_minute":[1,2]}}', {}, 8.9, "W"),
+    (RELAY, SENSOR % 0, {}, 0, "W"),
+    (RELAY, STATUS, {}, 2629, "W"),
+    ("", SENSOR % "[23.63,67.17]", {"column": "Power.2"}, 67.17, "W"),
+    ("volts,Power (mW)\n", "5.0,2000", {}, 2, "W"),
+    ("\tBUS\t\tPOWER\t\tOVF\n", "\t4.44\t\t9.16\t\t0", {"unit": "mW"}, 0.00916, "W"),
+    ("", "5.0;0.4;2.0", {"column": "3"}, 2, None),
+    ("", "[10:00:00][D][hlw8012:067]: Got power=6.5W, voltage=229.0V", {}, 6.5, "W"),
+    ("", "\x1b[0;36m[D][sensor:094]: 'Load': Sending state 6.5 W with 1 decimals of accuracy\x1b[0m", {}, 6.5, "W"),
+    ("", "RAM 9/78MB CPU [2%@345] VDD_IN 5052mW/5200mW VDD_SOC 12mW/12mW", {"column": "VDD_IN"}, 5.052, "W"),
+    ("", """z2m: topic 'zigbee2mqtt/tv', payload '{"linkquality":80,"power":12}'""", {}, 12, "W"),
+    ("", '{"act_power":4.5,"aprt_power":15}', {}, 4.5, "W"),
+    ("", '{"id":0,"apower":9}\n{"id":1,"apower":2}', {"where": ("id=1",)}, 2, "W"),
+    ("plug,power_W\n", "tv,2\nkettle,900", {"where": ("plug=tv",)}, 2, "W"),
+]
+
+
+@pytest.mark.parametrize(("header", "line", "settings", "value", "unit"), LINE_FORMS)
 def test_every_form_of_line_after_a_boot_banner(header, line, settings, value, unit):
     decoded = read(BANNER + (header + (line + "\n") * 4).encode(), **settings)
     assert samples(decoded) == pytest.approx([value] * 4)

@@ -1,3 +1,4 @@
+import gzip
 from dataclasses import replace
 
 import hdf5storage
@@ -243,3 +244,18 @@ def test_a_folder_inside_a_label_is_never_learnt_as_a_harmless_class(tmp_path):
         write_recording(replace(noise(place, ""), labels=()), tmp_path / place, "1")
     with pytest.raises(UserError, match="inside 'attack', which is a label, but would be taken as 'day2'"):
         load_source(Source(str(tmp_path), hostile=("attack",)))
+
+
+def test_a_folder_may_hold_gzip_and_dat_files_with_a_stated_column_of_numeric_labels(tmp_path):
+    text = "".join(f"{1_709_632_800 + row} {row % 7}.5 {row // 50}\n" for row in range(100))
+    (tmp_path / "a.dat").write_text(text)
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(text.encode()))
+    data = load_source(Source(str(tmp_path), hostile=("1",), label_column="3"))
+    assert [(each.rate_hz, each.labels) for each in data.recordings] == [(1, ((0, "0"), (50, "1")))] * 2
+
+
+def test_a_table_of_windows_takes_a_label_column_and_a_condition(tmp_path):
+    lines = [",".join(map(str, [*range(row, row + 40), row % 2, "ab"[row // 10]])) for row in range(20)]
+    (tmp_path / "t.csv").write_text("\n".join([",".join([*map("p{}".format, range(40)), "y", "room"]), *lines]))
+    data = load_source(Source(str(tmp_path / "t.csv"), None, ("1",), 10, label_column="y", where=("room=b",)))
+    assert [each.samples[::40].tolist() for each in data.recordings] == [[10, 12, 14, 16, 18], [11, 13, 15, 17, 19]]

@@ -46,9 +46,9 @@ def load_source(source: Source) -> Dataset:
         # A recording is named as its file, or as FILE:VARIABLE.
         used = {name for recording in data.recordings for name in (recording.name, recording.name.rpartition(":")[0])}
         unused = [str(file) for file in files_under(Path(source.path)) if not (str(file) in used or is_note(file))]
-        kinds = ", ".join(SUFFIXES)
+        kinds = f"{', '.join(SUFFIXES)}; save a workbook as CSV"
         log_names(
-            f"Left out, as not recordings of this set or of a kind that is read ({kinds}; save a workbook as CSV)",
+            f"Left out, as not recordings of this set or of a kind that is read ({kinds})",
             unused,
         )
     data = _with_hostile(data, source.hostile)
