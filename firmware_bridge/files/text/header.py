@@ -37,11 +37,8 @@ def find_header(top: list[Row], separator: str) -> tuple[Row, list[Row], int]:
     if titles:
         fitness = [(len(names(row)) == width, not row[0].startswith("#"), len(filled(row))) for row in top[:first]]
         last = max(reversed(titles), key=fitness.__getitem__)
-        return (
-            names(top[last]),
-            [top[last]],
-            next(at for at in range(last + 1, first + 1) if at == first or patterns[at]),
-        )
+        below = (at for at in range(last + 1, first) if patterns[at] not in ((), usual))  # These rows lack a value.
+        return names(top[last]), [top[last]], next(below, first)
     # A row such as 31,05 is one number with a decimal comma, because no program pads a whole number with a zero.
     if separator == "," and width == 2 and any(re.fullmatch(r"0\d+", row[-1]) for row in top if len(row) == 2):
         width = 1
@@ -102,5 +99,5 @@ def _may_be_header(row: Row, needed: int, width: int) -> bool:
     if width == 1 and (": " in row[0] or (len(row[0].split()) > 4 and not column_names.unit_in(row[0]))):
         return False  # This is a sentence, such as a boot message.
     values = [cell.strip() for cell in row if is_value(cell)]
-    is_numbered = len(names(row)) == width and all(len(cell) == 1 for cell in values)
+    is_numbered = len(names(row)) == width and (width > WIDE or all(len(cell) == 1 for cell in values))
     return len(names(row)) >= needed and (not values or is_numbered)

@@ -1,6 +1,7 @@
 """Whole connections, from bytes to recordings, against a simulated clock."""
 
 from collections import deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from firmware_bridge.files import read_recording
 from firmware_bridge.files.recorder import record
 from firmware_bridge.ports import connection
+from firmware_bridge.ports.serial_transport import Transport
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.ppk2 import Ppk2Encoder
 from firmware_bridge.recording import Recording
@@ -29,6 +31,7 @@ def connect(monkeypatch):
             opens_midstream=False,
             first_sample_timeout=5,
         )
+        transport.on_change, transport.read_timed = False, partial(Transport.read_timed, transport)
         return connection.Connection(transport, "plug", Settings(**settings), protocol, None)
 
     return make
