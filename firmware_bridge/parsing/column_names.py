@@ -10,8 +10,8 @@ from firmware_bridge.units import UNITS, parse_unit
 LABELS = ("label", "class", "under attack", "state")  # If a table has several, the first of these is taken.
 POWER = {"power", "apower", "pwr"}
 CURRENT = {"current"}
-VOLTAGE = {"voltage", "volts"}
-TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "ts", "axis", "epoch"}
+OTHER_QUANTITIES = dict.fromkeys(("v", "voltage"), "a voltage") | dict.fromkeys(("wh", "kwh", "energy"), "an energy")
+TIME = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "t", "ts", "axis", "epoch", "second"}
 CHANGE_TIMES = {("last", event, *end) for event in ("changed", "updated", "reported") for end in ((), ("ts",))}
 EXCLUDED_WORDS = {"min", "max", "peak", "apparent", "aprt", "reactive", "factor", "limit", "wh", "kwh", "va", "var"}
 LOST_PREFIX = re.compile(r"(?:Â[µμ]|[?\ufffd\xe6])[WA](?=\W*$)")  # A µ ends up like this in the wrong encoding.
@@ -80,7 +80,7 @@ def measuring(names: Sequence[str], base: str) -> list[str]:
 
 
 def choose_power(names: Mapping[str, str], column: str | None, choices: Sequence[str] = ()) -> str:
-    """Return the field that is `column`, else the power, else the current, else the only one.
+    """Return the field that is `column`, else the power, else the current, else the value, else the only one.
 
     `names` holds the numeric fields, keyed by their name and unit. The error lists them, or else `choices`.
     """
@@ -89,7 +89,8 @@ def choose_power(names: Mapping[str, str], column: str | None, choices: Sequence
         found = matching(plain, column)
     else:
         measured = measuring(list(names), "W") or measuring(list(names), "A")
-        found = list(dict.fromkeys(names[name] for name in measured)) or plain
+        values = [name for name in plain if words(name) == ("value",)]
+        found = list(dict.fromkeys(names[name] for name in measured)) or values or plain
     if len(found) != 1:
         raise column_error(found or choices or plain, column)
     return found[0]
@@ -136,8 +137,8 @@ def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str
     base, factor = parse_unit(unit)
     if not declared and base == "W" and CURRENT.intersection(words(name)) and not POWER.intersection(words(name)):
         raise UserError(f"{name!r} is a current, but --unit says {stated}; give a unit of current, such as mA")
-    if not declared and base == "W" and (VOLTAGE.intersection(words(name)) or words(name)[1:][-1:] == ("v",)):
-        raise UserError(f"{name!r} is a voltage, but --unit says {stated}; choose the power with --column")
+    if not declared and base == "W" and (other := OTHER_QUANTITIES.get("".join(words(name)[-1:]))):
+        raise UserError(f"{name!r} is {other}, but --unit says {stated}; choose the power with --column")
     return base, factor
 
 

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from firmware_bridge import UserError
@@ -24,13 +24,12 @@ UNUSUAL_LINE = re.compile(r"\n(?! *[-+\d]|\Z)")  # A comment, a header or a tota
 
 def read_table(path: Path, blocks: Iterator[str] | None = None) -> Table:
     """Read a table with any separator, leaving out its title, comments, totals, empty rows and repeated headers."""
-    blocks = (BROKEN_CELL.sub(lambda cell: " ".join(cell[0].split()), each) for each in blocks or text_blocks(path))
-    head, rest = _head(blocks)
-    blocks = chain([rest], blocks)
+    blocks = blocks or text_blocks(path)
+    head, rest = _head(map(_unbroken, blocks))
     separator = _separator(path, [ARDUINO_STAMP.sub("", line) for line in head])
     if stamped := bool(ARDUINO_STAMP.match(head[len(head) // 2])):
         separator = "\t" if separator == "\n" else separator
-        head = [ARDUINO_STAMP.sub(rf"\1{separator}", line) for line in head]
+        *head, rest = (ARDUINO_STAMP.sub(rf"\1{separator}", each) for each in (*head, rest))
         blocks = (ARDUINO_STAMP.sub(rf"\1{separator}", block) for block in blocks)
     top = list(_split(path, head, separator))
     aligned = separator == "\t" and all("" in row[1:] for row in top[len(top) // 2 :]) and _tabs_only_align(top)
@@ -40,7 +39,10 @@ def read_table(path: Path, blocks: Iterator[str] | None = None) -> Table:
     if stamped:
         header = ["time", *(header if titles else (str(int(number) + 1) for number in header))]
     layout = _Layout(path, separator, header, [names(row) for row in titles], aligned, stamped)
-    return Table(path, header, filter(None, chain([layout.columns(top[first:])], map(layout.read, blocks))), separator)
+    start: Columns = [
+        [*cells, *more] for cells, more in zip_longest(layout.columns(top[first:]), layout.read(rest), fillvalue=())
+    ]
+    return Table(path, header, filter(None, chain([start], map(layout.read, blocks))), separator)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class _Layout:
 
     def read(self, block: str) -> Columns:
         """Return the columns of a block of lines, or [] if it has no data."""
-        return self._split_at_once(block) or self.columns(_split(self.path, lines_of(block), self.separator))
+        return self._split_at_once(block) or self.columns(_split(self.path, lines_of(_unbroken(block)), self.separator))
 
     def columns(self, rows: Iterable[Row]) -> Columns:
         """Return the columns of those `rows` that are data."""
@@ -103,6 +105,10 @@ class _Layout:
         advice = "if commas also mark decimals, save it with semicolons" if self.separator == "," else "correct it"
         text = self.separator.join(row)[:60]
         raise UserError(f"{self.path}: the row {text!r} has {len(row)} fields, not {width}; {advice}")
+
+
+def _unbroken(block: str) -> str:
+    return BROKEN_CELL.sub(lambda cell: " ".join(cell[0].split()), block)
 
 
 def _head(blocks: Iterator[str]) -> tuple[list[str], str]:

@@ -29,7 +29,11 @@ def find_header(top: list[Row], separator: str) -> tuple[Row, list[Row], int]:
         return names(top[first]), [top[first]], first + 1
     while first and _is_data(top[first - 1], usual):
         first -= 1
-    if first > 1 and _is_units(top[first - 1], usual) and _may_be_header(top[first - 2], len(usual), width):
+    if (
+        first > 1
+        and _is_units(top[first - 1], top[first - 2], usual)
+        and _may_be_header(top[first - 2], len(usual), width)
+    ):
         pairs = zip_longest(names(top[first - 2]), (cell.strip("-()[] ") for cell in top[first - 1]), fillvalue="")
         return names([f"{name} ({unit})" if unit else name for name, unit in pairs]), top[first - 2 : first], first
     needed = math.ceil(width / 2) if separator == "," else width  # Decimal commas double a row's fields.
@@ -87,11 +91,12 @@ def _is_data(row: Row, usual: tuple[int, ...]) -> bool:
     return has_time or all(is_number(cell) or is_missing(cell) for cell in cells)
 
 
-def _is_units(row: Row, usual: tuple[int, ...]) -> bool:
+def _is_units(row: Row, above: Row, usual: tuple[int, ...]) -> bool:
     cells = filled([row[index].strip("-()[] ") for index in usual if index < len(row)])
     others = [cell for cell in cells if not UNIT_CELL.fullmatch(cell)]
     has_names = any(map(column_names.is_time, others)) or column_names.measuring(others, "W")
-    return 2 * len(others) <= len(cells) > 0 and not has_names
+    needed = 1 if column_names.measuring(above, "W") or column_names.measuring(above, "A") else len(cells) / 2
+    return len(cells) - len(others) >= needed > 0 and not has_names
 
 
 def _may_be_header(row: Row, needed: int, width: int) -> bool:

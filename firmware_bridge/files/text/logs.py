@@ -57,7 +57,7 @@ def read_log(path: Path, blocks: Iterator[str], settings: Settings) -> tuple[Tab
 
     def columns(block: list[tuple[Line, Fields]]) -> Columns:
         found = [row | {STAMP: line.stamp} for line, fields in block for row in rows(line, fields)]
-        return [[row.get(name, "") for row in found] for name in header] if found else []
+        return [[row.get(name, "").replace("\n", " ") for row in found] for name in header] if found else []
 
     return Table(path, header, filter(None, map(columns, chain(head, parsed)))), power
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from firmware_bridge import Floats, Settings, UserError
 from firmware_bridge.files.text.clock import Clock, find_clock, is_clock
-from firmware_bridge.files.text.series import SeriesCheck
+from firmware_bridge.files.text.series import SeriesCheck, is_key
 from firmware_bridge.files.text.table import Columns, Table, holds_text, is_missing, is_number
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY, quantity
@@ -39,6 +39,11 @@ def read_readings(table: Table, settings: Settings, column: str | None) -> tuple
         raise UserError(f"{table.path} holds no samples; record it again")
     label = _label_column(table, first, settings.label_column)
     time = table.index(settings.time_column, "--time-column") if settings.time_column else None
+    # With several series, no column can be judged by its cells.
+    keys = [
+        index for index, name in enumerate(table.header) if is_key(name) and index != label and holds_text(first[index])
+    ]
+    SeriesCheck(table, first, keys).check(first, np.full(len(first[0]), np.nan))
     power = _power_column(table, first, column, {label, time})
     if label == power and settings.label_column:
         raise UserError(f"{table.header[power]!r} cannot be both the power and the label; change --label-column")

@@ -18,6 +18,11 @@ MIN_STALLS = 8
 MAX_SERIES = 32  # A column with more values than this in one block is a note or a counter.
 
 
+def is_key(name: str) -> bool:
+    """Tell whether a column of this name usually says which series a row belongs to."""
+    return " ".join(column_names.words(name)) in KEY_NAMES
+
+
 class SeriesCheck:
     """This check follows the columns `among` that can name a series, through all blocks.
 
@@ -27,9 +32,9 @@ class SeriesCheck:
 
     def __init__(self, table: Table, block: Columns, among: Sequence[int]) -> None:
         self._header, self._time = table.header, np.nan
-        self._keys = [index for index in among if " ".join(column_names.words(table.header[index])) in KEY_NAMES]
         self._words = [index for index in among if table.header[index] == "id" or holds_text(block[index])]
         numbers = [index for index in among if all(len(cell) < 4 and cell.strip().isdigit() for cell in block[index])]
+        self._keys = [index for index in (*self._words, *numbers) if is_key(table.header[index])]
         self._latest = {index: block[index][0] for index in (*self._keys, *self._words, *numbers)}
 
     def check(self, block: Columns, times: Doubles) -> None:
@@ -41,9 +46,10 @@ class SeriesCheck:
             values = list(dict.fromkeys(filter(None, map(str.strip, dict.fromkeys([latest, *block[index]])))))
             self._latest[index] = block[index][-1] or latest
             if len(values) > 1 and (index in self._keys or self._separates(index, [latest, *block[index]], steps)):
+                example = f"{self._header[index]}={(column_names.measuring(values, 'W') or values)[0]}"
                 raise UserError(
                     f"it holds several series, as {self._header[index]!r} is {column_names.listed(values)}; "
-                    f"choose one, as with --where {shlex.quote(f'{self._header[index]}={values[0]}')}"
+                    f"choose one, as with --where {shlex.quote(example)}"
                 )
 
     def _separates(self, index: int, cells: list[str], steps: Doubles) -> bool:

@@ -17,8 +17,8 @@ from firmware_bridge.recording import Doubles, mask_no_reading
 MISSING = re.compile(
     r"|--?|\?|-?nan|-?inf|ovf|ol|na|#?n/a|null|none|err|error|unavailable|unknown|#[a-z/0]+[!?]", re.IGNORECASE
 )
-DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?")
+DECIMAL_COMMA = re.compile(r"[-+\u2212]?\d+,\d+([eE][-+]?\d+)?")
+GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?")
 
 Row = list[str]
 Columns = list[Sequence[str]]
@@ -61,17 +61,17 @@ class Table:
         a thousands separator is an error. That includes 1.002 beside 973 in a file with semicolons, since such files
         usually have decimal commas.
         """
-        values = fastnumbers.try_array(cells, dtype=np.float64, on_fail=np.nan)
+        is_proven = any(map(_proves_decimal_comma, cells[:20]))
+        # Failing to convert a cell is slow, so that is not tried where the commas are certain.
+        values = np.full(len(cells), np.nan) if is_proven else _floats(cells)
         if self.separator == ";" and "." in "".join(cells):
             self._refuse_dots_for_thousands(cells)
         if len(failed := np.flatnonzero(np.isnan(values))):
-            text = "\n".join(cells if len(failed) == len(cells) else map(cells.__getitem__, failed.tolist()))
-            text = text.replace("\N{MINUS SIGN}", "-")
-            repaired = fastnumbers.try_array(text.replace(",", ".").split("\n"), dtype=np.float64, on_fail=np.nan)
-            originals = text.split("\n")
-            is_proven = any(DECIMAL_COMMA.fullmatch(each.strip()) and not _is_grouped(each) for each in originals)
-            is_likely = is_proven or (self.separator != "," and len(failed) == len(cells))
-            self._refuse(next(filter(_is_grouped, compress(originals, np.isnan(repaired) | (not is_likely))), None))
+            originals = cells if len(failed) == len(cells) else [cells[index] for index in failed.tolist()]
+            repaired = _floats("\n".join(originals).replace("\N{MINUS SIGN}", "-").replace(",", ".").split("\n"))
+            is_likely = (self.separator != "," and originals is cells) or any(map(_proves_decimal_comma, originals))
+            doubtful = np.flatnonzero(np.isnan(repaired) | (not is_likely)).tolist()
+            self._refuse(next((originals[index] for index in doubtful if _is_grouped(originals[index])), None))
             values[failed] = repaired
         return mask_no_reading(values)
 
@@ -100,6 +100,14 @@ def holds_text(cells: Sequence[str]) -> bool:
     """Tell whether a column has words and no numbers. A few of its cells, spread evenly, stand for all."""
     some = cells[:: max(1, len(cells) // 50)]
     return not any(map(is_number, some)) and not all(map(is_missing, some))
+
+
+def _floats(cells: Sequence[str]) -> Doubles:
+    return fastnumbers.try_array(cells, dtype=np.float64, on_fail=np.nan)
+
+
+def _proves_decimal_comma(cell: str) -> bool:
+    return bool(DECIMAL_COMMA.fullmatch(cell.strip())) and not _is_grouped(cell)
 
 
 def _is_grouped(cell: str) -> bool:

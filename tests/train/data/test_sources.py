@@ -226,11 +226,11 @@ def test_linked_folders_are_read_and_every_other_file_is_named(tmp_path, capsys)
     (root / "attack").symlink_to(tmp_path / "elsewhere/attack")
     (root / "normal/loop").symlink_to(root)
     (root / "normal/gone.csv").symlink_to(tmp_path / "nothing")
-    for name in ("a.csv.gz", "b.dat", "c.xlsx"):
+    for name in ("a.zip", "b.wav", "c.xlsx"):
         (root / "normal" / name).write_text("1\n")
     assert list(labels_by_file(root, hostile=("attack",))) == ["attack/1.pwr", "normal/1.pwr"]
     said = capsys.readouterr().err
-    assert all(name in said for name in ("a.csv.gz", "b.dat", "c.xlsx", "gone.csv"))
+    assert all(name in said for name in ("a.zip", "b.wav", "c.xlsx", "gone.csv"))
 
 
 def test_an_option_that_a_data_set_does_not_use_is_named(capsys, monkeypatch):
