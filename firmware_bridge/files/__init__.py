@@ -3,7 +3,7 @@
 Each reader yields a file in pieces, which are short Recordings. The rate and unit of a later piece are better known.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -56,7 +56,7 @@ def read_whole(path: Path, settings: Settings) -> Recording:
         start = len(data) // 4
         gaps.update(start + index for index in piece.gaps)
         labels.update((start + index, label) for index, label in piece.labels)
-        data += piece.samples.tobytes()  # This grows in place, where joining arrays would need the memory twice.
+        data += piece.samples.data  # This grows in place, where joining arrays would need the memory twice.
     samples = np.frombuffer(data, np.float32)
     starts = [(first, label) for first, label in labels.items() if first < len(samples)]
     changes = tuple(next(run) for _, run in groupby(starts, key=lambda start: start[1]))
@@ -99,7 +99,7 @@ def _pieces(path: Path, settings: Settings) -> Iterator[Recording]:
     """Yield at least one piece, at the stated rate if there is one. Every error names the file."""
     has_samples, rate_hz = False, None
     try:
-        pieces = iter(_read(path, settings))
+        pieces = _read(path, settings)
         while True:
             with np.errstate(over="ignore", invalid="ignore"):
                 if not (piece := next(pieces, None)):
@@ -118,16 +118,17 @@ def _pieces(path: Path, settings: Settings) -> Iterator[Recording]:
         raise UserError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
 
 
-def _read(path: Path, settings: Settings) -> Iterable[Recording]:
+def _read(path: Path, settings: Settings) -> Iterator[Recording]:
     if reader := BINARY_READERS.get(path.suffix.lower()):
         if unused := ", ".join(settings.row_options):  # In a folder, they may be meant for other files.
             warn_once(f"{path} has no rows of text, so it is read without {unused}")
-        return (_in_base_unit(piece, settings.unit) for piece in reader(path))
-    if not settings.row_options and (recording := _bare_numbers(path)):
-        return [_in_base_unit(recording, settings.unit)]
-    from firmware_bridge.files.text import read_text  # Its many patterns would slow the start of every command.
+        yield from (_in_base_unit(piece, settings.unit) for piece in reader(path))
+    elif not settings.row_options and (recording := _bare_numbers(path)):
+        yield _in_base_unit(recording, settings.unit)
+    else:
+        from firmware_bridge.files.text import read_text  # Its many patterns would slow the start of every command.
 
-    return read_text(path, settings)
+        yield from read_text(path, settings)
 
 
 def _in_base_unit(piece: Recording, unit: str | None) -> Recording:
@@ -149,7 +150,7 @@ def _bare_numbers(path: Path) -> Recording | None:
         while text := file.read(1 << 16):
             rest = file.readline(100)
             try:
-                chunks.append(fastnumbers.try_array((text + rest).splitlines(), dtype=np.float32))
+                chunks.append(fastnumbers.try_array((text + rest).rstrip().split(b"\n"), dtype=np.float32))
             except ValueError:
                 return None
             if len(rest) == 100:

@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_bridge import UserError
 from firmware_bridge.files.text.table import Columns, Table, is_missing
-from firmware_bridge.files.text.timestamps import DATE, StampParser, is_stamp
+from firmware_bridge.files.text.timestamps import DATE, DAY_SECONDS, StampParser, is_stamp
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import quantity
 from firmware_bridge.parsing.topics import reports_on_change
@@ -77,8 +77,11 @@ def _clock(table: Table, block: Columns, index: int) -> Clock:
     if seconds := column_names.seconds_in(name) or _epoch(quantity(example)[0]):
         return Clock(name, numbers, seconds)
     times = numbers(block)
-    may_be_days = SPREADSHEET_DAYS[0] < times[0] < SPREADSHEET_DAYS[1]
-    return Clock(name, numbers, 1.0 if (times % 1 > 0).any() and not may_be_days else None, assumed=True)
+    if SPREADSHEET_DAYS[0] < times[0] < SPREADSHEET_DAYS[1] and len(times) > 1:
+        # These are days if that makes the step a whole number of seconds. Otherwise they could be either.
+        step = np.median(np.diff(times)) * DAY_SECONDS
+        return Clock(name, numbers, DAY_SECONDS if 0.9 < step < 61 and abs(step - round(step)) < 0.01 else None, True)
+    return Clock(name, numbers, 1.0 if (times % 1 > 0).any() else None, assumed=True)
 
 
 def _example(cells: Sequence[str]) -> str:

@@ -53,7 +53,7 @@ def read_log(path: Path, blocks: Iterator[str], settings: Settings) -> tuple[Tab
             topics = [topic for topic in latest if line.topic in (topic, *availability_topics(topic))]
             return [_without_reading(latest[topic], power) for topic in topics]
         is_damaged = not fields and not line.topic and re.search(rf"(?<!\w){re.escape(power)}[\"']?\s*[:=]", line.text)
-        return [{power: ""}] if is_damaged else []
+        return [{power: line.text}] if is_damaged else []
 
     def columns(block: list[tuple[Line, Fields]]) -> Columns:
         found = [row | {STAMP: line.stamp} for line, fields in block for row in rows(line, fields)]

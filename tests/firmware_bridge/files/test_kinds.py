@@ -27,6 +27,7 @@ def rows(template, header="", start="2024-03-05T23:59:00", scale=1):
     times = [(np.datetime64(start) + np.timedelta64(second * scale, "s")).item() for second in SECONDS]
     fields = [
         {"t": time, "s": second, "unix": 1_709_632_800 + second, "w": watts, "mw": round(watts * 1000)}
+        | {"days": 45_356.25 + second / 86_400}
         for time, second, watts in zip(times, SECONDS, WATTS, strict=True)
     ]
     return header + "".join(template.format(**each) + "\n" for each in fields)
@@ -45,6 +46,7 @@ CLOCKS = {
     "month first": rows("{t:%m/%d/%Y %I:%M:%S %p},{w}", "when,power\n"),
     "date and time apart": rows("{t:%Y-%m-%d},{t:%H:%M:%S},{w}", "Date,Time,Power\n"),
     "time of day": rows("{t:%H:%M:%S},{w}", "Time,Power\n"),
+    "serial dates": rows("{days:.9f},{w}", "time,power\n"),
     "fractions": rows("{s}.25,{w}", "time,power\n"),
     "a constant date first": rows("2024-01-01T00:00:00Z,{t:%Y-%m-%dT%H:%M:%S}Z,{w}", "_start,_time,_value\n"),
     "a relay": rows("{unix},ON,{w}", "time,state,power\n"),

@@ -18,7 +18,7 @@ from tests.firmware_bridge.ports.plugs.test_mqtt_transport import broker
 from tests.runtime.broker import free_port
 from tests.support import POWERRT, events, refusal, run
 
-SPEED = 400  # The plug's time passes this many times faster, and --rate and --hold are scaled to match.
+SPEED = 1000  # The plug's time passes this many times faster, and --rate is scaled to match.
 
 
 def reports(seed, attacked=lambda second: False):
@@ -61,7 +61,7 @@ def test_from_an_mqtt_topic_through_baseline_to_an_alarm(folder):
         recording = read_recording(folder / path)
         assert (len(recording.samples), recording.unit, recording.gaps) == (7200, "W", ())
         run("export", "--model", "baseline", "--data", "recordings", "--window", 120)
-        with subprocess.Popen([*POWERRT, *source, "--json", "--count", "200"], stdout=subprocess.PIPE) as guard:
+        with subprocess.Popen([*POWERRT, *source, "--json", "--count", "3000"], stdout=subprocess.PIPE) as guard:
             try:
                 found = map(json.loads, guard.stdout)
                 calm = [next(found) for _ in range(5)]
