@@ -22,14 +22,12 @@ from runtime.events import Alarm
 from runtime.watch import Watch
 from train.data import Dataset
 from train.data.sources import Source, load_source
-from train.models import MODELS
+from train.models import ModelSpec
 from train.models.fit import fit, prepare
 from train.models.layout import lay_out
-from train.models.plug import SlowPlug
-from train.models.plug.pretrain import fit_onset
+from train.models.plug.pretrain import baseline_without, devices_in_order
 from train.progress import track
 
-FOLDS = 5
 HELD_OUT = 300  # The last readings of each attack-free file are not learnt from.
 CLEAR_OF_ATTACK, ATTACK_EDGE, LATE = 15, 4, 30  # In readings.
 HEADER = ["Devices", "Budget per day", "Lasting: caught", "Benign part alarmed", "One minute: caught"]
@@ -49,12 +47,11 @@ def plugs(
 ) -> None:
     """Count the attacks caught and the false alarms, through the runtime."""
     powerids, budgets, rows = load_source(Source(str(data))), false_alarms or [1, 5], []
-    names = list(dict.fromkeys(name for (name,) in powerids.devices))  # By category, then by name.
-    counts: dict[str, dict[float, Counter[str]]] = {}
-    read = partial(_coarsened, round_to, hold)
-    for fold in track([names[first::FOLDS] for first in range(FOLDS)], "Folds"):
-        head = SlowPlug(fit_onset(powerids, [name for name in names if name not in fold]))
-        counts |= {name: _score(powerids.only(name), head, budgets, read) for name in fold}
+    names, read = devices_in_order(powerids), partial(_coarsened, round_to, hold)
+    counts = {
+        name: _score(powerids.only(name), baseline_without(powerids, name), budgets, read)
+        for name in track(names, "Devices")
+    }
     groups = {"Choosing": names[::2], "Confirming": names[1::2], "All": names}
     for budget in budgets:
         for title, devices in groups.items():
@@ -66,7 +63,7 @@ def plugs(
     print_table("baseline on PowerIDS; its onset detector has not seen the device", HEADER, rows)
 
 
-def _score(device: Dataset, head: SlowPlug, budgets: list[float], read: Predict) -> dict[float, Counter[str]]:
+def _score(device: Dataset, spec: ModelSpec, budgets: list[float], read: Predict) -> dict[float, Counter[str]]:
     """Fit on one device's attack-free files, and replay its other files at each budget."""
     files = [(each, _attacks(each.labels, len(each.samples))) for each in device.recordings]
     normal = [each for each, attacks in files if not attacks.any() and len(each.samples) > 2 * HELD_OUT]
@@ -74,7 +71,6 @@ def _score(device: Dataset, head: SlowPlug, budgets: list[float], read: Predict)
     own = Dataset(device.name, learnt, device.devices[: len(learnt)], device.classes[:1], ())
     own = lay_out(own, "baseline", None)
     split = prepare(own, own.default_window, normal_only=True)
-    spec = MODELS["baseline"]._replace(on_slow_plugs=(MODELS["baseline"].parts(True)[0], head))
     fitted, found = fit("baseline", split, seed=42, spec=spec), {}
     for budget in budgets:
         play, found[budget] = partial(_alarms, build(fitted, split, false_alarms=budget).model, read), Counter[str]()

@@ -24,11 +24,13 @@ from train.evaluation.alarm_metrics import alarm_metrics
 from train.evaluation.describe import with_held_out_results
 from train.evaluation.metrics import ClassScores, by_class, confusion, overall, with_drift
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
-from train.models import PAPER_MODELS
+from train.models import MODELS, PAPER_MODELS, ModelSpec
 from train.models.fit import check_enough, fit, for_model
 from train.models.fitted import Features
 from train.models.layout import lay_out
 from train.models.networks.training import BATCH
+from train.models.plug.onset import onset_detector
+from train.models.plug.pretrain import FOLDS, baseline_without
 from train.models.svm import Svm
 
 PER_CLASS = ("precision", "recall", "f1", "support")
@@ -78,7 +80,7 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
-        return _score(parts, experiment)
+        return _score(parts, experiment, _spec(data, experiment))
 
 
 def _split(data: Dataset, experiment: Experiment) -> Split:
@@ -97,20 +99,28 @@ def _split(data: Dataset, experiment: Experiment) -> Split:
     return Split(*(part.subsample(experiment.max_windows) for part in parts)) if experiment.max_windows else parts
 
 
-def _fit(parts: Split, experiment: Experiment) -> tuple[Scorer, list[list[float]]]:
+def _spec(data: Dataset, experiment: Experiment) -> ModelSpec | Reference:
+    if isinstance(spec := spec_of(experiment.model), Reference):
+        return spec
+    if experiment.as_published and isinstance(spec.head, Svm):
+        return spec._replace(head=replace(spec.head, standardise=False))
+    was_pretrained_here = spec is MODELS["baseline"] and not onset_detector(data)
+    if was_pretrained_here and experiment.device and len(data.device_names) > FOLDS:
+        return baseline_without(data, experiment.device)
+    return spec
+
+
+def _fit(parts: Split, experiment: Experiment, spec: ModelSpec | Reference) -> tuple[Scorer, list[list[float]]]:
     """Return the fitted predictor, and its training curve if it has one."""
-    spec = spec_of(experiment.model)
     if isinstance(spec, Reference):
         return Scorer(spec.fit(parts, experiment.seed)), []
-    if experiment.as_published and isinstance(spec.head, Svm):
-        spec = spec._replace(head=replace(spec.head, standardise=False))
     model = fit(experiment.model, parts, experiment.seed, experiment.epochs, spec)
     return Scorer(model.predict, model.card), np.array(model.encoder.weights.get("curve", [])).tolist()
 
 
-def _score(parts: Split, experiment: Experiment) -> Result:
+def _score(parts: Split, experiment: Experiment, spec: ModelSpec | Reference) -> Result:
     (train, validation, test), began = parts, time.perf_counter()
-    model, curve = _fit(parts, experiment)
+    model, curve = _fit(parts, experiment, spec)
     found = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
     found |= overall(result := evaluate(model, test))
     alarms, is_whole = {}, not (experiment.max_windows or experiment.as_published)

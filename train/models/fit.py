@@ -52,7 +52,7 @@ def check_enough(parts: Split, normal_only: bool) -> None:
     """Raise `UserError` if the split holds too little to fit a model and to set its alarm threshold."""
     data, window = parts.train.data, parts.train.length
     if normal_only:
-        if len(parts.train.normal) < MIN_NORMAL_WINDOWS or not parts.validation.normal:
+        if parts.train.is_clean.sum() < MIN_NORMAL_WINDOWS or not parts.validation.normal:
             seconds = (MIN_NORMAL_WINDOWS / SHARES[0] + 4) * window / data.rate_hz
             raise UserError(
                 f"{data.name} has too little normal behaviour to learn from and to hold some out; "

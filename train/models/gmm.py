@@ -40,8 +40,8 @@ class Gmm(GraphHead):
     layer_name = "mixture"
 
     def fit(self, model: FittedModel, split: Split) -> "Gmm":
-        train = split.train.normal
-        features = split.train.overlapping(OVERLAP * len(split.train)).normal.map(model.embed)
+        train, dense = split.train.normal, split.train.overlapping(OVERLAP * len(split.train))
+        features = dense[dense.is_clean].map(model.embed)
         is_variance = np.char.startswith(model.encoder.weights["features"][1:], "variance")
         return Gmm(weights=_fit_mixture(features, min(len(train) / len(features), 1), is_variance))
 

@@ -38,7 +38,8 @@ class SlowPlug(GraphHead):
 
     def fit(self, model: FittedModel, split: Split) -> "SlowPlug":
         """Learn from the validation part too, since a level that was seen only there would be a false alarm."""
-        parts = [part for each in (split.train, split.validation) if (part := dense_windows(each).normal)]
+        dense = (dense_windows(part) for part in (split.train, split.validation))
+        parts = [part for each in dense if (part := each[each.is_clean])]
         features, data = np.concatenate([part.map(model.embed) for part in parts]), split.train.data
         resolution = _resolution(parts[0])
         floor = TOLERANCE_WATTS if data.unit == "W" else TOLERANCE_SHARE * np.percentile(np.abs(features[:, 0]), 1)

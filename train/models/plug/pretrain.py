@@ -14,17 +14,21 @@ from firmware_bridge.cli import new_app, run_app
 from train.data import Dataset, Span
 from train.data.sources import Source, load_source
 from train.features.plug import IS_RISE, TAIL_SECONDS, WINDOW_SECONDS, plug_features
+from train.models import MODELS, ModelSpec
+from train.models.plug import SlowPlug
 from train.models.plug.onset import STORED
 from train.models.trees import BoostedTrees
 from train.onnx_builder import graph_function
 from train.tree_ensemble import Trees
 
+FOLDS = 5
 HOP = 5
 EDGE = 4  # The readings at either end of an attack, whose label may be a little early or late.
 LATEST_ONSET = 100  # A lasting attack is to be reported until this many readings after its start.
 VISIBLE_SHARE = 0.89  # An attack shows if this share of a file's attacks move one statistic the same way.
 
 app = new_app()
+_by_devices: dict[tuple[str, ...], Trees] = {}
 
 
 class OnsetTrees(BoostedTrees):
@@ -43,6 +47,20 @@ def pretrain(powerids: Path) -> None:
     trees = fit_onset(data, data.device_names)
     np.savez_compressed(str(STORED), allow_pickle=False, devices=data.device_names, **trees._asdict())
     print(f"Wrote {STORED}")
+
+
+def devices_in_order(powerids: Dataset) -> list[str]:
+    """List the devices by category, then by name."""
+    return list(dict.fromkeys(name for (name,) in powerids.devices))
+
+
+def baseline_without(powerids: Dataset, device: str) -> ModelSpec:
+    """Return `baseline` with a detector of onsets that was trained without `device`, and without its fold."""
+    names, spec = devices_in_order(powerids), MODELS["baseline"]
+    others = tuple(name for name in names if name not in names[names.index(device) % FOLDS :: FOLDS])
+    if others not in _by_devices:
+        _by_devices[others] = fit_onset(powerids, list(others))
+    return spec._replace(on_slow_plugs=(spec.parts(True)[0], SlowPlug(_by_devices[others])))
 
 
 def fit_onset(data: Dataset, devices: list[str]) -> Trees:
