@@ -44,7 +44,7 @@ def limit_us(content: bytes, window: Floats) -> float:
             inputs, output = [values[name] for name in node.input if name], values[list(filter(None, node.output))[-1]]
             in_bytes = any(each.dtype == np.int8 and each.ndim > 1 for each in inputs)
             seconds += _operations(node, inputs, output, varying) / _peak_rate(in_bytes)
-    return 1e6 * seconds
+    return 1e6 * float(seconds)
 
 
 def _operations(node: onnx.NodeProto, inputs: list[NDArray], output: NDArray, varying: set[str]) -> float:
