@@ -25,7 +25,7 @@ from train.data.sources import Source, load_source
 from train.models import ModelSpec
 from train.models.fit import fit, prepare
 from train.models.layout import lay_out
-from train.models.plug.pretrain import baseline_without, devices_in_order
+from train.models.plug.pretrain import baseline_without, devices_in_order, is_visible
 from train.progress import track
 
 HELD_OUT = 300  # The last readings of each attack-free file are not learnt from.
@@ -61,6 +61,9 @@ def plugs(
             rates = f"{per_hour:.3f}", f"{24 * per_hour:.1f}"
             rows.append([title, f"{budget:g}", *shares, *rates, _share(total, "changes alarmed", "changes")])
     print_table("baseline on PowerIDS; its onset detector has not seen the device", HEADER, rows)
+    total = sum((each[budgets[0]] for each in counts.values()), Counter[str]())
+    print(f"Told when each attack runs, a test finds a trace in {_share(total, 'visible', 'files')} files.")
+    print(f"Told the times just before the attacks instead, it finds one in {_share(total, 'control', 'files')}.")
 
 
 def _score(device: Dataset, spec: ModelSpec, budgets: list[float], read: Predict) -> dict[float, Counter[str]]:
@@ -77,6 +80,7 @@ def _score(device: Dataset, spec: ModelSpec, budgets: list[float], read: Predict
         for each, attacks in files:
             if attacks.any():
                 found[budget] += _lasting(play, each.samples, attacks) + _short(play, each.samples, attacks)
+                found[budget] += _ceiling(read(each.samples), attacks)
         if len(normal) > 1:
             alarms = play(np.concatenate([each.samples[-HELD_OUT:] for each in 2 * normal]))
             found[budget] += {"changes": 2 * len(normal) - 1, "changes alarmed": len(alarms)}
@@ -93,11 +97,23 @@ def _lasting(play: Play, samples: Floats, attacks: NDArray[np.bool_]) -> Counter
 
 def _short(play: Play, samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
     """Play a whole file. An alarm catches an attack if it is raised during that, or just after."""
-    starts, stops = np.flatnonzero(np.diff(attacks, prepend=False, append=False)).reshape(-1, 2).T
+    starts, stops = _edges(attacks).T
     ends = np.array(play(samples))[:, None]
     hits = (ends > starts) & (ends <= stops + LATE)
     counts = len(starts), hits.any(axis=0).sum(), (~hits.any(axis=1)).sum(), (~attacks).sum()
     return Counter(dict(zip(("attacks", "short", "false", "benign readings"), map(int, counts), strict=True)))
+
+
+def _ceiling(samples: Floats, attacks: NDArray[np.bool_]) -> Counter[str]:
+    """Tell whether a file's attacks show at all, and whether benign stretches of the same length would seem to."""
+    edges = _edges(attacks)
+    shifted = {"visible": edges, "control": edges - np.diff(edges)}
+    return Counter({name: int(is_visible(samples, each.tolist())) for name, each in shifted.items()})
+
+
+def _edges(attacks: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Return the start and the stop [n, 2] of each attack."""
+    return np.flatnonzero(np.diff(attacks, prepend=False, append=False)).reshape(-1, 2)
 
 
 def _alarms(model: Model, read: Predict, samples: Floats) -> list[int]:

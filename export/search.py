@@ -1,12 +1,16 @@
 """Tries smaller versions of a model on validation data, and picks the best one within the user's budget."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from export.options import ExportOptions
 from export.to_onnx.build import ExportedModel, build
 from export.verify import Comparison, Performance, compare, measure_performance, overrun
 from firmware_bridge import UserError
+from runtime import Model
 from runtime.console import print_table
+from runtime.engines import start_default_engine
+from runtime.model_file import ModelFile
 from runtime.profiling.hardware import processor
 from runtime.profiling.timing import time_interleaved
 from train.compression.candidates import smaller_versions
@@ -39,7 +43,7 @@ def search(
         raise UserError(f"no {missing[0]!r} window is held out to check smaller versions on; record more of it")
     settings = options.target, options.precision, options.false_alarms
     files = [build(make(), split, *settings) for make in track(makers, "Shrinking")]
-    runners = {number: file.model.predict for number, file in enumerate(files)}
+    runners = {number: _on_default_engine(file).predict for number, file in enumerate(files)}
     times = time_interleaved(runners, before.answers.windows.subsample(64).samples(), 1, 0.2)
     candidates = [_judge(file, times[number].p50_us, split, options, before) for number, file in enumerate(files)]
     fitting = [each for each in candidates if not each.fault]
@@ -53,6 +57,12 @@ def search(
     if not winner:
         raise UserError("nothing was written: no version fits; raise --max-loss, --max-size or --max-latency")
     return winner.exported, winner.performance, _chart(candidates, winner, options, fitted)
+
+
+def _on_default_engine(exported: ExportedModel) -> Model:
+    """Open a version as the user will, so that its latency is the one that they get."""
+    card = exported.model.card
+    return Model(card, start_default_engine("cpu", ModelFile(Path(card.model), exported.content, card), 1), card.model)
 
 
 def _judge(

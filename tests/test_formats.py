@@ -33,6 +33,11 @@ def test_a_run_gives_its_stored_answers_and_exports(model):
         assert predict(STORED["windows"]) == pytest.approx(STORED[model], abs=0.02)
 
 
+def test_a_slow_plugs_run_gives_its_stored_answers():
+    stored = np.load(SAMPLES / "slow-answers.npz")
+    assert read_run(SAMPLES / "slow-baseline").predict(stored["windows"]) == pytest.approx(stored["answers"], abs=0.02)
+
+
 def test_a_newer_or_damaged_run_gets_a_clear_message(tmp_path):
     run = shutil.copytree(SAMPLES / "svm", tmp_path / "run")
     (run / "weights.npz").write_bytes((run / "weights.npz").read_bytes()[:100])

@@ -85,8 +85,8 @@ def _examples(data: Dataset, span: Span) -> Iterator[tuple[Floats, NDArray[np.bo
         is_attack[start:stop] = True
     windows = sliding_window_view(samples, WINDOW_SECONDS)[::HOP]
     labels = sliding_window_view(is_attack, WINDOW_SECONDS)[::HOP, -TAIL_SECONDS:].mean(axis=1) >= 0.5
-    attacks = [(start, stop) for start, stop in attacks if start >= WINDOW_SECONDS and stop - start > TAIL_SECONDS]
-    if not _is_visible(samples, attacks):  # Such attacks would teach the trees to fear noise.
+    attacks = _whole(attacks)
+    if not is_visible(samples, attacks):  # Such attacks would teach the trees to fear noise.
         yield windows[~labels], labels[~labels]
         return
     yield windows, labels
@@ -97,7 +97,14 @@ def _examples(data: Dataset, span: Span) -> Iterator[tuple[Floats, NDArray[np.bo
         yield later, np.ones(len(later), bool)
 
 
-def _is_visible(samples: Floats, attacks: list[tuple[int, int]]) -> bool:
+def _whole(attacks: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    return [(start, stop) for start, stop in attacks if start >= WINDOW_SECONDS and stop - start > TAIL_SECONDS]
+
+
+def is_visible(samples: Floats, attacks: list[tuple[int, int]]) -> bool:
+    """Tell whether the attacks, each a start and a stop, nearly all differ in one way from the time before them."""
+    attacks = _whole(attacks)
+
     def statistics(start: int, stop: int) -> NDArray:
         part = samples[start + EDGE : stop - EDGE]
         return np.append(np.percentile(part, [20, 50, 80]), np.abs(np.diff(part)).mean())
