@@ -31,6 +31,7 @@ READING_OPTIONS = ("rate", "column", "unit", "time_column", "label_column", "whe
 PACKAGES_BY_EXTRA = {
     "fit": ["filelock", "joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
     "train": ["jinja2", "pymatreader", "torch"],
+    "web": ["flask", "waitress"],
     "gpu": ["pynvml"],
     "dask": ["distributed"],
     "c": ["emx_onnx_cgen"],

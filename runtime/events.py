@@ -1,6 +1,8 @@
 """The events that watching reports. `--json` writes them as they are, and `str` gives the line for people."""
 
 from abc import abstractmethod
+from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -11,21 +13,30 @@ UNFAMILIAR, UNVALIDATED = "unfamiliar", "unvalidated"  # The labels of windows t
 SILENT = "silent"  # The reason of an alarm for a source that gives nothing to judge.
 
 
-class Event(Struct, tag_field="event", tag=str.lower):
-    """The base of all events. In JSON, the key `event` names the kind."""
+@lru_cache(1)
+def local_time(seconds: float) -> str:
+    """Write Unix time as the local date and time."""
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
-class _Stateful(Event, kw_only=True):
-    state: str = LEARNING  # As a keyword, it comes after the fields of each subclass.
+class Event(Struct, tag_field="event", tag=str.lower, kw_only=True):
+    """The base of all events. In JSON, the key `event` names the kind. Keywords come after a subclass's own fields."""
+
+    time: float = 0.0  # Unix time.
 
 
-class DeviceEvent(_Stateful):
+class _OfDevice(Event, kw_only=True):
+    device: str = ""  # Its name, which is its source unless it has one of its own.
+    state: str = LEARNING
+
+
+class DeviceEvent(_OfDevice):
     """An event of one source, with the state that its device is in after the event."""
 
     source: str
 
     def __str__(self) -> str:
-        return f"{self.source}  {self.describe()}  [{self.state}]"
+        return f"{local_time(int(self.time))}  {self.device or self.source}  {self.describe()}  [{self.state}]"
 
     @abstractmethod
     def describe(self) -> str:
@@ -71,10 +82,12 @@ class Alarm(DeviceEvent):
     reason: str  # A hostile class, "unfamiliar", "silent" or "blind".
     explanation: str
     recording: str | None = None
+    id: int | None = None  # Its number in the history.
 
     def describe(self) -> str:
         saved = f" (saved as {self.recording})" if self.recording else ""
-        return f"{self.start:>9}  ALARM {self.reason}: {self.explanation}{saved}"
+        number = f"; alarm {self.id}" if self.id else ""
+        return f"{self.start:>9}  ALARM {self.reason}: {self.explanation}{saved}{number}"
 
 
 class Clear(DeviceEvent):
@@ -83,6 +96,7 @@ class Clear(DeviceEvent):
     start: int
     reason: str  # The reason of the alarm that has ended.
     label: str | None = None  # What all the windows of an attack say together, which is surer than its first few.
+    id: int | None = None
 
     def describe(self) -> str:
         renamed = f"; taken as a whole, it was {self.label}" if self.label not in (None, self.reason) else ""
@@ -90,12 +104,22 @@ class Clear(DeviceEvent):
 
 
 class Notice(DeviceEvent):
-    """Tells why a source gets no verdicts, and how to get some."""
+    """Tells a person something, such as why a source gets no verdicts and how to get some."""
 
     message: str
 
     def describe(self) -> str:
         return self.message
+
+
+class Progress(DeviceEvent):
+    """Tells how far a device has got with learning."""
+
+    recorded_s: float
+    wanted_s: float
+
+    def describe(self) -> str:
+        return f"learning: {self.recorded_s / self.wanted_s:.0%} of {self.wanted_s:g} s recorded"
 
 
 class Timing(DeviceEvent):
@@ -132,4 +156,4 @@ class Summary(Event):
         counts = ", ".join(f"{count} {label}" for label, count in self.counts.items()) or "no verdicts"
         note = "; the model is simulated" if self.simulated else ""
         totals = f"{self.windows} windows ({counts}), {self.gaps} gaps, {self.alarms} alarms"
-        return f"{totals}; {self.latency or 'nothing was timed'}; {self.engine}{note}"
+        return f"{totals}; {self.latency or 'nothing was timed'}; {self.engine or 'no model'}{note}"

@@ -23,8 +23,9 @@ DEMO = Path(__file__).with_name("demo.onnx")
 class Model:
     """A detector that is ready to run: its card, and the engine that computes its answers."""
 
-    def __init__(self, card: Card, engine: Engine, name: str) -> None:
-        self.card, self.engine, self.name = card, engine, valid_unicode(name)
+    def __init__(self, card: Card, engine: Engine, name: str, digest: str = "") -> None:
+        self.card, self.engine, self.digest = card, engine, digest
+        self.name, self.path = valid_unicode(name), Path(name)
         self.classes, self.window, self.rate_hz, self.unit = list(card.classes), card.window, card.rate_hz, card.unit
         self._single = (1, card.window)
         self._lock = threading.Lock()  # Engines reuse their buffers.
@@ -56,7 +57,7 @@ def load(path: str | Path, target: str | None = None, threads: int = 1, engine: 
     file = read_model_file(Path(path))
     target = target or file.card.target
     started = start_engine(engine, file, threads) if engine else start_default_engine(target, file, threads)
-    model = Model(file.card, started, str(path))
+    model = Model(file.card, started, str(path), file.digest)
     _replay_known_answers(model)
     return model
 

@@ -1,5 +1,6 @@
 """Reads a model file and its card, with no engine and without the `onnx` package."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,11 @@ class ModelFile(NamedTuple):
     path: Path
     content: bytes
     card: Card
+
+    @property
+    def digest(self) -> str:
+        """A short hash of the file."""
+        return hashlib.sha256(self.content).hexdigest()[:16]
 
 
 def read_model_file(path: Path) -> ModelFile:

@@ -49,6 +49,8 @@ def test_the_demo_runs_from_a_wheel_without_torch(wheel, folder):
     assert (found[0]["label"], found[-1]["simulated"], found[-1]["counts"]["botnet"]) == ("service", True, 6)
     done = subprocess.run([programs / "python", "-m", "export"], capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and 'pip install ".[fit]"' in done.stderr
+    done = subprocess.run([programs / "powerrt", "--demo", "--web", "0"], capture_output=True, text=True)
+    assert done.returncode == 2 and 'pip install ".[web]"' in done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def oldest(wheel, tmp_path_factory):
     ):
         pytest.skip("needs python3.10")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    lowest = [re.sub(r">=([\d.]+).*", r"==\1", each) for each in declared]
+    lowest = [re.sub(r">=([\d.]+)[^;]*", r"==\1", each) for each in declared]
     assert all("==" in each for each in lowest)
     return installed("python3.10", tmp_path_factory.mktemp("oldest"), wheel, *lowest, env=OLD_PYTHON)
 
@@ -85,6 +87,8 @@ def test_every_command_runs_on_the_lowest_versions(oldest, folder):
         finally:
             plug.kill()
     assert events(powerrt("--replay", recorded.strip(), "--model", DEMO, "--json").stdout)[0]["label"] == "service"
+    (folder / "powerrt.toml").write_text("[devices.lamp]\nprot = 'x'")
+    assert "device 'lamp': there is no key 'prot'" in powerrt(status=2).stderr
     screen, remote = Terminal(), ["--metrics", str(free_port()), "--mqtt", f"mqtt://127.0.0.1:{free_port()}"]
     shown = bytearray()
     with repeating(lambda: shown.extend(screen.received()), 50):

@@ -71,6 +71,16 @@ def data_paths(card: Card) -> set[str]:
     return {source.path for source, run in _earlier_runs() if run and run.trained_on.digest == card.trained_on.digest}
 
 
+def source_of(card: Card) -> Source:
+    """Return the data that the model of `card` was trained on, as the newest of its runs remembers that."""
+    for source, run in _earlier_runs():
+        if run and run.trained_on.digest == card.trained_on.digest:
+            return source
+    if card.trained_on.data == SIMULATED:
+        return Source()
+    raise UserError(f"no run in {RUNS.absolute()} has the model's training data; export it there again")
+
+
 def resolve_source(
     asked: Source, device: str | None = None, model: str | None = None
 ) -> tuple[Source, Dataset, Card | None]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import msgspec
 import onnx
 
-from export.known_answers import TOLERANCES, known_answers
 from export.quantization.calibration import calibrate
 from export.targets import DEFAULT_TARGET, TARGETS
 from export.to_onnx.heads import head_probabilities
+from export.to_onnx.known_answers import TOLERANCES, known_answers
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.networks import embedding
 from runtime import Card, Model

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from export.folding import linear
+from export.to_onnx.folding import linear
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.trees import round_leaves
 from train.models.fitted import FittedModel, GraphHead

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from export import folding
+from export.to_onnx import folding
 from export.to_onnx.layers.base import Layers
 from train.models.fitted import Weights
 from train.models.networks import Network, shapes

@@ -78,14 +78,20 @@ class Writer:
         for first in range(0, len(samples), MAX_RECORD_SAMPLES):
             self.add(SamplesRecord(samples[first : first + MAX_RECORD_SAMPLES].astype("<f4").tobytes()))
 
+    @property
+    def size(self) -> int:
+        """The bytes that have been written."""
+        return self._file.tell()
+
     def sync(self) -> None:
         """Flush the file to the disk."""
         os.fsync(self._file)
 
     def close(self) -> None:
         """Flush the file to the disk, and close it."""
-        with self._file:
-            self.sync()
+        if not self._file.closed:
+            with self._file:
+                self.sync()
 
     def _write(self, data: bytes) -> None:
         try:

@@ -20,22 +20,24 @@ MAX_PORTS = 180  # pyserial uses five descriptors per port, and select() handles
 
 
 @contextmanager
-def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]]:
+def open_ports(names: list[str], settings: Settings | list[Settings]) -> Iterator[Iterator[Batch]]:
     """Open serial ports, pyserial URLs and mqtt:// topics, and give an endless iterator of their batches.
 
-    If no port opens, the first error is raised. Otherwise a port that failed is reported as down and tried again.
+    `settings` are for all the ports, or one for each. If no port opens, the first error is raised.
+    Otherwise a port that failed is reported as down and tried again.
     The iterator raises a UserError only if no port has ever given a sample, and each sends what cannot be used.
     """
     if not names:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
     if len(names) > MAX_PORTS:
         raise UserError(f"{len(names)} ports are given, and one process reads {MAX_PORTS}; share them among several")
-    if settings.label_column:
+    each_settings = settings if isinstance(settings, list) else [settings] * len(names)
+    if any(each.label_column for each in each_settings):
         raise UserError("--label-column is for files; label what a port gives with: powerrt record --label NAME")
-    if settings.time_column and settings.hold:
+    if any(each.time_column and each.hold for each in each_settings):
         raise UserError("on a port, --hold goes by the time of arrival; leave --time-column or --hold out")
-    _refuse_repeats(names)
-    ports = [ReconnectingPort(name, settings) for name in names]
+    refuse_repeats(names)
+    ports = [ReconnectingPort(*each) for each in zip(names, each_settings, strict=True)]
     backlog, stop = Backlog(), threading.Event()
     reader = threading.Thread(target=_read, args=(ports, backlog, stop), name="powerrt reader", daemon=True)
     try:
@@ -60,7 +62,7 @@ def open_ports(names: list[str], settings: Settings) -> Iterator[Iterator[Batch]
             port.close()
 
 
-def _refuse_repeats(ports: list[str]) -> None:
+def refuse_repeats(ports: list[str]) -> None:
     """Raise a UserError if two ports are the same, even through different logins or symbolic links."""
     seen: dict[str, str] = {}
     for name in map(public_name, ports):

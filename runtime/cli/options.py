@@ -1,6 +1,7 @@
 """The options that several `powerrt` commands share."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -9,6 +10,7 @@ from firmware_bridge import Settings
 from firmware_bridge.cli import READING_OPTIONS, option_group, reading_settings
 
 Ports = Annotated[list[str] | None, Option("--port", metavar="PORT", help="A port, URL or mqtt:// topic. Repeatable.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="Named devices; by default ./powerrt.toml.")]
 EngineName = Annotated[str | None, Option(metavar="NAME", help="What runs the file; by default its target's engine.")]
 FILE_OPTIONS = (*READING_OPTIONS, "scale", "offset")  # These apply to ports too.
 PORT_OPTIONS = ("protocol", "baud", "volts", "supply", "dtr")

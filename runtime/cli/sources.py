@@ -1,22 +1,17 @@
-"""The sources other than a port, which are a replay and the demo, and how reading a source stops."""
+"""Replays a recording, and decides when reading a source stops."""
 
 import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from firmware_bridge import Settings, UserError, stream
 from firmware_bridge.files import stream_recording
-from firmware_bridge.ports import open_ports
 from firmware_bridge.text import printable, valid_unicode
 from runtime.card import Card
 from runtime.watch.preprocessor import mismatch
-
-DEMO_SCRIPT = (("service", 7.5), ("flood", 9), ("service", 10.5))
-DEMO_SPEED = 2
 
 
 def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> Iterator[stream.Batch]:
@@ -32,25 +27,6 @@ def read_replay(path: Path, settings: Settings, card: Card, hop: int | None) -> 
     corrected = (replace(each, name=valid_unicode(path), samples=settings.corrected(each.samples)) for each in pieces)
     block = round(64 * min(hop or card.default_hop, card.window) * rate_hz / card.rate_hz)
     return stream.replay_pieces(corrected, rate_hz, block)
-
-
-@contextmanager
-def open_demo() -> Iterator[tuple[str, Iterator[stream.Batch]]]:
-    """Play the simulator through a real pseudo-terminal, and give its name and its batches."""
-    from firmware_bridge.simulation.devices import simulate_script
-    from firmware_bridge.simulation.virtual_plug import VirtualPlug
-
-    def until_played(batches: Iterator[stream.Batch]) -> Iterator[stream.Batch]:
-        for batch in batches:
-            if plug.finished.is_set() and not any(isinstance(item, stream.Block) for item in batch):
-                return
-            yield batch
-
-    with (
-        VirtualPlug(simulate_script("router", DEMO_SCRIPT, seed=0), speed=DEMO_SPEED) as plug,
-        open_ports([plug.path], Settings()) as batches,
-    ):
-        yield plug.path, until_played(batches)
 
 
 def stop_on_signal() -> threading.Event:

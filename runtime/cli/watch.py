@@ -1,151 +1,117 @@
-"""`powerrt` with no command: it joins a source, a model and the outputs."""
+"""`powerrt` with no command: it joins the sources, their models and the outputs."""
 
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
-from threading import Event
 from typing import Annotated
 
 from typer import Context, Option
 
 from firmware_bridge import Settings, UserError
-from firmware_bridge.cli import Json, option_group, refuse_options
-from firmware_bridge.ports import open_ports, public_name
-from firmware_bridge.stream import Batch
-from firmware_bridge.text import printable, valid_unicode
-from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, EngineName, Ports, port_settings
-from runtime.cli.sources import open_demo, read_replay, stop_on_signal, until_stopped
-from runtime.events import Timing, Verdict
+from firmware_bridge.cli import option_group, refuse_options
+from firmware_bridge.ports import open_ports, public_name, refuse_repeats
+from firmware_bridge.text import valid_unicode
+from runtime.cli.demo import open_demo, open_demo_home
+from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, ConfigFile, EngineName, Ports, port_settings
+from runtime.cli.outputs import OutputOptions, output_options, send_events
+from runtime.cli.sources import read_replay
+from runtime.guard import Guard
+from runtime.guard.config import CONFIG, DeviceConfig, parse_duration, read_config
 from runtime.model import DEMO, Model, load, load_newest
-from runtime.outputs import Send
-from runtime.outputs.background import BEHIND_BYTES, BackgroundStream, background_streams
-from runtime.outputs.captures import save_capture
-from runtime.outputs.lines import LineWriter
 from runtime.watch import Watch
+
+DEVICE_OPTIONS = ("model", "learn", "false_alarms", "target", "engine", "hop")
+HISTORY_OPTIONS = ("alarms", "max_mb", "web")
 
 
 @option_group("settings", port_settings)
+@option_group("outputs", output_options)
 def watch_command(
     context: Context,
     settings: Settings,
+    outputs: OutputOptions,
     ports: Ports = None,
+    config: ConfigFile = None,
     replay: Annotated[list[Path] | None, Option(metavar="FILE", help="Judge a recording. Repeatable.")] = None,
     demo: Annotated[bool, Option("--demo", help="Watch a simulated router turn hostile.")] = False,
     model: Annotated[
         list[Path] | None, Option(metavar="FILE", help="One for all sources, or one each, in order.")
     ] = None,
+    learn: Annotated[str | None, Option(metavar="TIME", help="Learn what is normal for this long, such as 1h.")] = None,
+    false_alarms: Annotated[float | None, Option(min=1e-6, metavar="N", help="With --learn: per day.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or tensorrt; by default the file's.")] = None,
     engine: EngineName = None,
     hop: Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default the model's own.")] = None,
-    count: Annotated[int | None, Option(min=1, metavar="N", help="Stop after this many windows.")] = None,
-    json: Json = False,
-    alarms: Annotated[Path, Option(metavar="FOLDER", help="Where a port's alarms are saved.")] = Path("alarms"),
-    mqtt: Annotated[str | None, Option(metavar="URL", help="Publish to mqtt[s]://[user@]host[/prefix].")] = None,
-    metrics: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics.")] = None,
 ) -> None:
     """Tell from a device's power draw whether it is compromised."""
     if context.invoked_subcommand:
         return
-    if sum(map(bool, (ports, replay, demo))) != 1:
-        raise UserError("name one source: --port PORT, --replay FILE or --demo; `powerrt ports` lists what is attached")
-    if not ports:
-        unused = [*PORT_OPTIONS, "alarms", *(FILE_OPTIONS if demo else ())]
-        refuse_options(context, unused, "on the demo" if demo else "on a replay, only on a port")
-    models = _load_models(model or ([DEMO] if demo else []), len(ports or replay or [demo]), target, engine)
-    watch = Watch(models[0], hop, live=not replay)
+    config = config or (CONFIG if CONFIG.exists() and not (ports or replay or demo) else None)
+    if sum(map(bool, (ports, config, replay, demo))) != 1:
+        sources = "--port PORT, --config FILE, --replay FILE or --demo"
+        raise UserError(f"name one source: {sources}; `powerrt ports` lists what is attached")
+    if not learn:
+        refuse_options(context, ["false_alarms"], "without --learn")
     with ExitStack() as stack:
-        # The sources open first. If another powerrt has the port, this one must not touch what that one publishes.
-        names, batches = _open_sources(stack, ports, replay, settings, models, hop)
-        for name, each in zip(names, models, strict=True):
-            watch.add(name, each)
-        stdout = stack.enter_context(background_streams(stop := stop_on_signal()))
-        remote = _open_remote_outputs(stack, watch, mqtt, metrics)
-        for each in watch.models:
-            print(printable(f"Model {each.name}: {each.card.describe()}; {each.engine.description}"), file=sys.stderr)
-        outputs: list[Send] = [partial(save_capture, watch, alarms), *remote] if ports else remote[:]
-        if stdout.isatty() and not (json or replay):
-            from runtime.outputs.live import live_view
-
-            outputs.append(stack.enter_context(live_view(watch)))
+        if config:
+            refuse_options(context, FILE_OPTIONS + PORT_OPTIONS + DEVICE_OPTIONS, f"on the devices of {config}")
+            devices, stated = read_config(config, port_settings)
+            _guard(stack, devices, config.parent, outputs.with_defaults(stated, config.parent), tolerant=True)
+        elif ports:
+            if learn and model:
+                raise UserError("--learn makes a model, and --model names one; give one of them")
+            own = parse_duration(learn) if learn else None, false_alarms, target, engine, hop
+            pairs = zip(ports, _one_each(model, len(ports)), strict=True)
+            _guard(stack, [DeviceConfig(public_name(p), p, settings, file, *own) for p, file in pairs], Path(), outputs)
+        elif demo and outputs.web:
+            refuse_options(context, (*FILE_OPTIONS, *PORT_OPTIONS, *DEVICE_OPTIONS, "alarms"), "on the demo's page")
+            _guard(stack, *stack.enter_context(open_demo_home()), outputs)
         else:
-            outputs.append(LineWriter(stdout, json))
-        batches = _warn_if_lost(batches, stdout) if remote else _while_read(batches, stdout, stop, bool(replay))
-        _send_events(watch, until_stopped(batches, stop), outputs, count)
-    if stdout.error and not isinstance(stdout.error, BrokenPipeError):  # A reader may leave, as `| head` does.
-        raise UserError(f"stdout could not be written ({stdout.error.strerror}), so events were lost")
+            unused = [*PORT_OPTIONS, *HISTORY_OPTIONS, "learn", *(FILE_OPTIONS if demo else ())]
+            refuse_options(context, unused, "on the demo" if demo else "on a replay, only on a port")
+            paths = _one_each(model or ([DEMO] if demo else None), len(replay or [demo]))
+            loaded = {p: load(p, target, engine=engine) if p else load_newest(target, engine) for p in set(paths)}
+            _judge(stack, replay, [loaded[path] for path in paths], settings, hop, outputs)
 
 
-def _load_models(paths: list[Path], sources: int, target: str | None, engine: str | None) -> list[Model]:
-    """Return one model per source. A file that serves several sources is loaded once."""
-    if len(paths) not in (0, 1, sources):
+def _one_each(paths: list[Path] | None, sources: int) -> list[Path | None]:
+    """Return the model file of each source, or None for the default."""
+    if paths and len(paths) not in (1, sources):
         raise UserError(f"{len(paths)} models are given for {sources} sources; give one --model for all, or one each")
-    loaded = {path: load(path, target, engine=engine) for path in dict.fromkeys(paths)}
-    models = [loaded[path] for path in paths] or [load_newest(target, engine)]
-    return models if len(models) == sources else models * sources
+    return [paths[number % len(paths)] if paths else None for number in range(sources)]
 
 
-def _open_sources(
+def _guard(
+    stack: ExitStack, devices: list[DeviceConfig], home: Path, outputs: OutputOptions, tolerant: bool = False
+) -> None:
+    """Watch live ports, with a history."""
+    refuse_repeats([each.port for each in devices])
+    guard = Guard(devices, home, Watch(), tolerant)
+    # The ports open first. If another powerrt has one, this one must not touch what that one publishes or keeps.
+    batches = stack.enter_context(open_ports([each.port for each in devices], [each.settings for each in devices]))
+    guard.start(outputs.alarms or home / "alarms", outputs.max_mb)
+    stack.enter_context(closing(guard))
+    send_events(guard.watch, batches, outputs, guard)
+
+
+def _judge(
     stack: ExitStack,
-    ports: list[str] | None,
     replay: list[Path] | None,
-    settings: Settings,
     models: list[Model],
+    settings: Settings,
     hop: int | None,
-) -> tuple[list[str], Iterable[Batch]]:
-    """Return the names of the sources, and their batches."""
-    if ports:
-        return [public_name(port) for port in ports], stack.enter_context(open_ports(ports, settings))
+    outputs: OutputOptions,
+) -> None:
+    """Watch recordings, or else the demo."""
     if not replay:
         name, batches = stack.enter_context(open_demo())
-        return [name], batches
-    if len(set(replay)) < len(replay):
+        names = [name]
+    elif len(set(replay)) < len(replay):
         raise UserError("the same file is given to --replay twice; name each once")
-    replays = [read_replay(path, settings, model.card, hop) for path, model in zip(replay, models, strict=True)]
-    return [valid_unicode(path) for path in replay], chain(*replays)
-
-
-def _open_remote_outputs(stack: ExitStack, watch: Watch, mqtt: str | None, metrics: str | None) -> list[Send]:
-    outputs = []
-    if metrics:
-        from runtime.outputs.prometheus import serve_metrics
-
-        outputs.append(stack.enter_context(serve_metrics(watch, metrics)))
-    if mqtt:
-        from runtime.outputs.mqtt import publish_to
-
-        outputs.append(stack.enter_context(publish_to(watch, mqtt)))
-    return outputs
-
-
-def _while_read(batches: Iterable[Batch], stdout: BackgroundStream, stop: Event, can_wait: bool) -> Iterator[Batch]:
-    """Pass batches on while stdout, the only output, has a reader. A replay waits for a slow one and loses nothing."""
-    for batch in batches:
-        if can_wait:
-            stdout.wait(stop, BEHIND_BYTES // 4)
-        if stdout.error:
-            return
-        yield batch
-
-
-def _warn_if_lost(batches: Iterable[Batch], stdout: BackgroundStream) -> Iterator[Batch]:
-    """Pass all batches on, since there are other outputs, and say so once if stdout fails."""
-    batches = iter(batches)
-    for batch in batches:
-        yield batch
-        if stdout.error:
-            print(f"stdout failed ({stdout.error.strerror}); the other outputs go on", file=sys.stderr)
-            yield from batches
-
-
-def _send_events(watch: Watch, batches: Iterable[Batch], outputs: list[Send], count: int | None) -> None:
-    seen = 0
-    for event in chain.from_iterable(map(watch.feed, batches)):
-        for send in outputs:
-            send(event)
-        if isinstance(event, Verdict | Timing) and (seen := seen + 1) == count:
-            break
-    for send in outputs:
-        send(watch.summary())
+    else:
+        replays = [read_replay(path, settings, model.card, hop) for path, model in zip(replay, models, strict=True)]
+        names, batches = [valid_unicode(path) for path in replay], chain(*replays)
+    watch = Watch(hop=hop, live=not replay)
+    for name, model in zip(names, models, strict=True):
+        watch.add(name, model)
+    send_events(watch, batches, outputs)

@@ -13,9 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from firmware_bridge.text import printable
-from runtime.events import ALARM, BLIND, GUARDED, LEARNING, Alarm, Clear, Event, Gap, Summary, Timing, Verdict
+from runtime.events import ALARM, BLIND, GUARDED, LEARNING, Alarm, Clear, Event, Gap, Progress, Summary, Timing, Verdict
 from runtime.outputs import Send
 from runtime.watch import Watch
+from runtime.watch.device import Device
 from runtime.watch.device_state import DeviceState
 
 COLUMNS = ("Plug", "Trace", "Level", "Verdict", "Evidence", "State", "Rate", "Lost", "Latency")
@@ -35,7 +36,7 @@ def live_view(watch: Watch) -> Iterator[Send]:
     def send(event: Event) -> None:
         if isinstance(event, Summary):
             live.stop()
-        if not isinstance(event, Verdict | Timing):
+        if not isinstance(event, Verdict | Timing | Progress):
             console.print(Text(printable(str(event)), STYLES.get(type(event), "")))
 
     with Live(console=console, get_renderable=view.render, refresh_per_second=2) as live:
@@ -60,19 +61,17 @@ class _View:
         note = "; simulated model" if any(model.card.trained_on.simulated for model in self._watch.models) else ""
         return Group(table, Text(f"  {self._watch.timer.latency() or 'waiting for the first window'}{note}", "dim"))
 
-    def _row(self, device: DeviceState) -> list[Text]:
-        history, block = self._history.setdefault(device.name, deque(maxlen=TRACE_POINTS)), device.input.block
-        if block and block.level is not None and not (history and history[-1].received == device.input.received):
-            history.append(_Point(time.monotonic(), device.input.received, block.level))
+    def _row(self, device: Device) -> list[Text]:
+        history, block = self._history.setdefault(device.name, deque(maxlen=TRACE_POINTS)), device.block
+        if block and block.level is not None and not (history and history[-1].received == device.received):
+            history.append(_Point(time.monotonic(), device.received, block.level))
         levels = [point.level for point in history]
         recent = [point for point in history if point.time >= history[-1].time - RATE_SECONDS]
         rate_hz = block.rate_hz if block and not device.down else 0.0
         if rate_hz and recent and recent[-1].time - recent[0].time > RATE_SECONDS / 2:
             rate_hz = (recent[-1].received - recent[0].received) / (recent[-1].time - recent[0].time)
         state = device.state
-        latest = {device.alarm.reason: device.incident.label} if device.alarm and device.incident else {}
-        reasons = ", ".join(latest.get(each.reason, each.reason) for each in device.open_alarms if each.reason != state)
-        verdict = device.verdict
+        reasons, verdict = ", ".join(reason for reason in device.reasons if reason != state), device.verdict
         return [
             Text(printable(device.name)),
             Text(_trace(levels[-self._points :]), "red" if state in (ALARM, BLIND) else "cyan", no_wrap=True),
@@ -86,7 +85,9 @@ class _View:
         ]
 
 
-def _verdict(device: DeviceState) -> Text:
+def _verdict(device: Device) -> Text:
+    if not isinstance(device, DeviceState):
+        return Text(printable(device.activity), "dim")
     if not (verdict := device.verdict):
         return Text("timing only" if device.input.mismatch else "none", "dim")
     label = verdict.label

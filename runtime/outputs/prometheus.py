@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from math import nan
-from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
 from firmware_bridge import UserError
+from runtime.card import ANOMALOUS, NORMAL
 from runtime.events import (
     BLIND,
     GUARDED,
@@ -22,9 +22,9 @@ from runtime.events import (
     Gap,
     Verdict,
 )
-from runtime.outputs import Send
+from runtime.outputs import Send, listening_address
 from runtime.watch import Watch
-from runtime.watch.device_state import DeviceState
+from runtime.watch.device import Device
 
 LATENCY_BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 100e-3)
 
@@ -43,11 +43,12 @@ def serve_metrics(watch: Watch, address: str) -> Iterator[Send]:
     states = Gauge("powerrt_state", "1 for the state that the device is in", ["plug", "state"], registry=registry)
 
     @cache
-    def declare(device: DeviceState) -> None:
+    def declare(device: Device) -> None:
         """Start each counter at 0. A series that first appears at 1 shows no increase."""
-        for label in (*device.card.classes, UNFAMILIAR, UNVALIDATED):
+        card = device.model and device.model.card  # A device that is learning will get `baseline`.
+        for label in (*(card.classes if card else (NORMAL, ANOMALOUS)), UNFAMILIAR, UNVALIDATED):
             windows.labels(device.name, label)
-        for reason in (*device.card.hostile, UNFAMILIAR, SILENT, BLIND):
+        for reason in (*(card.hostile if card else (ANOMALOUS,)), UNFAMILIAR, SILENT, BLIND):
             alarms.labels(device.name, reason)
         gaps.labels(device.name)
         lost.labels(device.name)
@@ -65,18 +66,18 @@ def serve_metrics(watch: Watch, address: str) -> Iterator[Send]:
         if isinstance(event, DeviceEvent):
             declare(watch.devices[event.source])
         if isinstance(event, Verdict):
-            windows.labels(event.source, event.label).inc()
-            latest.labels(event.source).set_to_current_time()
+            windows.labels(event.device, event.label).inc()
+            latest.labels(event.device).set_to_current_time()
             latency.observe(event.latency_us / 1e6)
         elif isinstance(event, Gap):
-            gaps.labels(event.source).inc()
-            lost.labels(event.source).inc(event.lost or 0)
+            gaps.labels(event.device).inc()
+            lost.labels(event.device).inc(event.lost or 0)
         elif isinstance(event, Alarm):
-            alarms.labels(event.source, event.reason).inc()
+            alarms.labels(event.device, event.reason).inc()
 
     try:
-        parts = urlsplit(f"//{address}" if ":" in address else f"//:{address}")
-        server, thread = start_http_server(parts.port or 0, parts.hostname or "127.0.0.1", registry)
+        host, port = listening_address(address)
+        server, thread = start_http_server(port, host, registry)
     except (ValueError, OSError) as error:
         raise UserError(f"cannot serve metrics on {address} ({error}); give a free port, or host:port") from None
     try:

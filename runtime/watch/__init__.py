@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat, zip_longest
 
 import numpy as np
@@ -11,6 +11,7 @@ from firmware_bridge import Floats, stream
 from runtime.events import Alarm, DeviceEvent, Gap, Summary, Timing, Verdict
 from runtime.model import Model
 from runtime.profiling.timing import Timer
+from runtime.watch.device import Device
 from runtime.watch.device_state import DeviceState
 from runtime.watch.preprocessor import PendingWindow
 
@@ -25,12 +26,18 @@ Pending = dict[DeviceState, list[PendingWindow | Gap]]
 class Watch:
     """Watches any number of sources. `hop` is in samples, and `live` is False for a replay.
 
-    A source is judged by `model`, unless it was added with another.
+    A source is judged by `model`, unless it was added with another. `clock` gives each event its time.
     """
 
-    def __init__(self, model: Model, hop: int | None = None, live: bool = True) -> None:
-        self._model, self._hop, self._live = model, hop, live
-        self.devices: dict[str, DeviceState] = {}
+    def __init__(
+        self,
+        model: Model | None = None,
+        hop: int | None = None,
+        live: bool = True,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._model, self._hop, self.is_live, self.clock = model, hop, live, clock
+        self.devices: dict[str, Device] = {}  # By source.
         self.timer = Timer()
         self._labels: Counter[str] = Counter()
         self._kinds: Counter[type] = Counter()
@@ -39,17 +46,28 @@ class Watch:
     @property
     def models(self) -> list[Model]:
         """The models in use, each once."""
-        return list(dict.fromkeys([self._model, *(device.model for device in list(self.devices.values()))]))
+        models = [self._model, *(device.model for device in list(self.devices.values()))]
+        return list(dict.fromkeys(filter(None, models)))
 
-    def add(self, source: str, model: Model | None = None) -> DeviceState:
-        """Start watching `source` before it delivers anything, so that it is missed if it never does."""
-        self.devices[source] = DeviceState(source, model or self._model, self._hop, self._live)
+    def add(self, source: str, model: Model | None = None, name: str | None = None, hop: int | None = None) -> Device:
+        """Start watching `source` before it delivers anything, so that it is missed if it never does.
+
+        A source that is already watched with no model gets this one.
+        """
+        device, model = self.devices.get(source) or Device(source, name), model or self._model
+        self.devices[source] = DeviceState(device, model, hop or self._hop, self.is_live) if model else device
         return self.devices[source]
 
     def feed(self, batch: stream.Batch) -> Iterator[DeviceEvent]:
         """Yield the events that the blocks and gaps in `batch` give, in order for each source."""
-        for event in self._events(batch):
-            event.state = self.devices[event.source].state
+        return self.stamp(self._events(batch))
+
+    def stamp(self, events: Iterable[DeviceEvent]) -> Iterator[DeviceEvent]:
+        """Count `events`, and give each the time and its device's name and state."""
+        now = round(self.clock(), 3)
+        for event in events:
+            device = self.devices[event.source]
+            event.time, event.device, event.state = now, device.name, device.state
             self._kinds[type(event)] += 1
             if isinstance(event, Verdict):
                 self._labels[event.label] += 1
@@ -66,7 +84,8 @@ class Watch:
             gaps=self._kinds[Gap],
             alarms=self._kinds[Alarm],
             latency=self.timer.latency(),
-            states={name: device.state for name, device in self.devices.items()},
+            states={device.name: device.state for device in self.devices.values()},
+            time=round(self.clock(), 3),
         )
 
     def _events(self, batch: stream.Batch) -> Iterator[DeviceEvent]:
@@ -87,10 +106,13 @@ class Watch:
             if isinstance(item, stream.Gap):
                 yield from device.interrupt(item)
                 continue
-            found, by_model.setdefault(device.model, {})[device] = device.receive(item)
+            found, windows = device.receive(item)
             yield from found
-            if device.input.mismatch and time.monotonic() >= self._timing_due.get(device.name, 0):
-                self._timing_due[device.name] = time.monotonic() + TIMING_PERIOD_SECONDS
+            if not isinstance(device, DeviceState):
+                continue
+            by_model.setdefault(device.model, {})[device] = windows
+            if device.input.mismatch and time.monotonic() >= self._timing_due.get(device.source, 0):
+                self._timing_due[device.source] = time.monotonic() + TIMING_PERIOD_SECONDS
                 yield self._timing_only(device.model, item)
         for model, pending in by_model.items():
             yield from self._judge(model, pending)
@@ -101,14 +123,14 @@ class Watch:
         for device, windows in pending.items():
             for each in windows:
                 yield from device.skip(each) if isinstance(each, Gap) else device.judge(each, *next(answers))
-            yield from device.check_silence(device.input.received, device.input.received, UNSTEADY_FORMAT)
+            yield from device.check_silence(device.received, device.received, UNSTEADY_FORMAT)
 
     def _answers(self, model: Model, windows: list[Floats]) -> Iterator[tuple[list[float], float]]:
         """Yield each window's probabilities and latency. Nobody waits for a replay's call, so its windows share it."""
         step = max(SAMPLES_PER_CALL // model.window, 1)
         for first in range(0, len(windows), step):
             batch = np.array(windows[first : first + step])
-            answers, latency_us = self.timer.call(model.predict, batch, per_window=not self._live)
+            answers, latency_us = self.timer.call(model.predict, batch, per_window=not self.is_live)
             yield from zip(answers.tolist(), repeat(round(latency_us, 1)))
 
     def _timing_only(self, model: Model, block: stream.Block) -> Timing:

@@ -1,4 +1,4 @@
-"""Turns per-window verdicts into one alarm and one clear per incident, with a CUSUM test."""
+"""The CUSUM tests that turn a run of windows into one alarm and one clear: on evidence, and on lost time."""
 
 import math
 
@@ -7,6 +7,10 @@ from runtime.card import AlarmSettings
 # A normal window takes back at most this share of the clip. So an attack in every other window still adds up.
 RELIEF = 0.4
 HOLD_WINDOWS = 2  # An alarm outlasts the evidence of its threshold by this many normal windows.
+
+TOLERATED_LOSS = 1 / 8  # Each judged window makes up for this much of a lost one.
+MAX_SINGLE_LOSS, LOSS_THRESHOLD = 2, 3  # In windows. One outage is never enough, however long it is.
+CLEAN_WINDOWS = 8  # This many in a row, with nothing lost between them, end the alarm.
 
 
 def log_odds(hostile: float, clip: float) -> float:
@@ -20,11 +24,6 @@ def evidence_of(odds: float, settings: AlarmSettings) -> float:
     return min(max(odds - settings.allowance, -RELIEF * settings.clip), settings.clip)
 
 
-def ceiling(settings: AlarmSettings) -> float:
-    """Return the most that the sum can hold. It jumps there when the alarm is raised."""
-    return settings.threshold + HOLD_WINDOWS * RELIEF * settings.clip
-
-
 class Cusum:
     """A cumulative sum of evidence with hysteresis: it is raised at the threshold, and cleared only at zero.
 
@@ -32,7 +31,8 @@ class Cusum:
     """
 
     def __init__(self, settings: AlarmSettings, overlap_weight: float = 1.0) -> None:
-        self._settings, self._overlap_weight, self._ceiling = settings, min(overlap_weight, 1.0), ceiling(settings)
+        self._settings, self._overlap_weight = settings, min(overlap_weight, 1.0)
+        self.ceiling = settings.threshold + HOLD_WINDOWS * RELIEF * settings.clip  # An alarm makes the sum jump here.
         self.total = 0.0
         self.raised = False
 
@@ -45,9 +45,25 @@ class Cusum:
         return self._add(max(evidence_of(self._settings.clip, self._settings), 0.4 * self._settings.threshold))
 
     def _add(self, evidence: float) -> float:
-        self.total = min(max(self.total + self._overlap_weight * evidence, 0.0), self._ceiling)
+        self.total = min(max(self.total + self._overlap_weight * evidence, 0.0), self.ceiling)
         if not self.raised and self.total >= self._settings.threshold:
-            self.raised, self.total = True, self._ceiling
+            self.raised, self.total = True, self.ceiling
         elif self.total == 0:
             self.raised = False
         return evidence
+
+
+class Coverage:
+    """Notices a source that loses so many windows that an attack could hide in them. Lengths are in windows."""
+
+    def __init__(self) -> None:
+        self._lost = self._clean = 0.0
+        self.is_poor = False
+
+    def add(self, lost: float, judged: float) -> None:
+        """Add a stretch that was `judged`, and the stretch that was `lost` just before it."""
+        self._lost = max(self._lost + min(lost, MAX_SINGLE_LOSS) - TOLERATED_LOSS * judged, 0)
+        self._clean = judged if lost else self._clean + judged
+        if self.is_poor and self._clean >= CLEAN_WINDOWS:
+            self._lost = 0
+        self.is_poor = self._lost >= LOSS_THRESHOLD or (self.is_poor and self._lost > 0)

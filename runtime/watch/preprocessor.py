@@ -42,9 +42,9 @@ def mismatch(card: Card, rate_hz: float, unit: str | None) -> str | None:
 class Preprocessor:
     """Resamples and windows one source, and starts afresh after an outage or a change of rate or unit."""
 
-    def __init__(self, card: Card, hop: int) -> None:
+    def __init__(self, card: Card, hop: int, received: int = 0) -> None:
         self._card, self._hop = card, hop
-        self.received = 0  # The source's samples so far.
+        self.received = received  # The source's samples so far.
         self.step = 1.0  # The source's samples per sample of a window.
         self.block: stream.Block | None = None  # The latest one.
         self.mismatch: str | None = None

@@ -36,11 +36,12 @@ def _with_tail(data: Dataset, tail: int) -> Dataset:
 
 
 def _has_room(data: Dataset, normal_only: bool) -> bool:
-    """Tell whether the split is enough to fit on, and leaves out no class and few recordings."""
+    """Tell whether the split is enough to fit on, and leaves out no class and few samples."""
     try:
         check_enough(parts := for_model(split(data, data.default_window), normal_only), normal_only)
     except UserError:
         return False
     used = {index for part in parts for index in part.recordings.tolist()}
+    sizes = [len(each.samples) for each in data.recordings]
     has_each_class = normal_only or len(set(parts.validation.labels)) == len(data.classes)
-    return has_each_class and len(used) >= 0.9 * len(data.recordings)
+    return has_each_class and sum(sizes[index] for index in used) >= 0.9 * sum(sizes)

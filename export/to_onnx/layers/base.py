@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from export.folding import Affine, Lstm
 from export.quantization.ranges import Range
+from export.to_onnx.folding import Affine, Lstm
 from train.models.networks.shapes import HEAD_WIDTH
 from train.onnx_builder import Graph, Value
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from export.folding import Affine
 from export.quantization.ranges import quantize_weights
+from export.to_onnx.folding import Affine
 from export.to_onnx.layers.base import Layers
 from train.onnx_builder import Value
 

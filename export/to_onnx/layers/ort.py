@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from export.folding import Lstm, pin_ranges
 from export.quantization.ranges import quantize_weights
+from export.to_onnx.folding import Lstm, pin_ranges
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.layers.integer import IntegerLayers
 from train.models.networks.shapes import HEAD_WIDTH

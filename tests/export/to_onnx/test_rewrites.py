@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import conv1d
 
-from export import folding
 from export.quantization.ranges import best_range, quantize_weights
 from export.targets import TARGETS
+from export.to_onnx import folding
 from export.to_onnx.heads import tree_probabilities
 from export.to_onnx.layers.base import Layers
 from tests.support import small_run

@@ -99,7 +99,7 @@ def test_two_plugs_one_of_which_is_missing(folder):
         found = events(
             run("powerrt", "--port", plug.path, "--port", "absent", "--model", DEMO, "--json", "--count", "3").stdout
         )
-    assert [(event["event"], event["source"]) for event in found[:-1]] == [
+    assert [(event["event"], event["device"]) for event in found[:-1]] == [
         ("gap", "absent"),
         *[("window", plug.path)] * 3,
     ]

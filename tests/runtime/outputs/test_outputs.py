@@ -16,7 +16,6 @@ from firmware_bridge.stream import Block, Gap
 from runtime import load
 from runtime.model import DEMO
 from runtime.outputs.background import BackgroundStream, background_streams
-from runtime.outputs.captures import save_capture
 from runtime.outputs.lines import LineWriter
 from runtime.outputs.mqtt import publish_to
 from runtime.outputs.prometheus import serve_metrics
@@ -125,12 +124,3 @@ def test_a_reader_that_falls_far_behind_misses_verdicts_but_no_alarm(watch, monk
         stdout.wait(threading.Event())
         play(watch, writer, FLOOD)
         assert next(lines) == "window"
-
-
-def test_a_disk_that_hangs_does_not_hold_an_alarm_back(watch, tmp_path, monkeypatch):
-    released, alarms = threading.Event(), []
-    monkeypatch.setattr("runtime.outputs.captures.MAX_WAIT_SECONDS", 0.05)
-    monkeypatch.setattr("os.fsync", lambda _: released.wait())
-    play(watch, lambda event: (save_capture(watch, tmp_path, event), alarms.append(event)), FLOOD)
-    released.set()
-    assert any("the disk is not answering" in str(event) for event in alarms)

@@ -11,7 +11,6 @@ from firmware_bridge.simulation.devices import simulate_script
 from firmware_bridge.stream import Block
 from runtime import Model, events, load
 from runtime.model import DEMO
-from runtime.outputs.captures import save_capture
 from runtime.watch import Watch
 from tests.support import dataset
 from train.models.fit import fit, prepare
@@ -39,13 +38,9 @@ def block(samples, source="plug", rate_hz=5000.0, unit="W", simulated=True):
     return Block(source, np.asarray(samples, np.float32), rate_hz, unit, simulated)
 
 
-def watched(*items, model=None, kind=events.Event, alarms=None, **options):
-    watch, found = Watch(model or demo(), **options), []
-    for event in (event for item in items for event in watch.feed([item])):
-        if alarms:
-            save_capture(watch, alarms, event)
-        found.append(event)
-    return [event for event in found if isinstance(event, kind)]
+def watched(*items, model=None, kind=events.Event, **options):
+    watch = Watch(model or demo(), **options)
+    return [event for item in items for event in watch.feed([item]) if isinstance(event, kind)]
 
 
 def labels(found):

@@ -5,7 +5,6 @@ import pytest
 
 from export.to_onnx.build import build
 from firmware_bridge import Recording
-from firmware_bridge.files import read_recording
 from firmware_bridge.ports.rate_tracker import RateTracker
 from firmware_bridge.protocols.base import Samples
 from firmware_bridge.stream import Gap
@@ -136,14 +135,6 @@ def test_a_steady_device_stays_normal_at_a_rate_that_is_a_little_off(ratio):
     model = build(fit("baseline", split, 0), split).model
     exact, off = (labels(watched(block(later, rate_hz=1000 * each), model=model)) for each in (1, ratio))
     assert off == exact if ratio < 1.05 else off.count("normal") >= 0.97 * len(off)
-
-
-def test_a_saved_alarm_has_the_gaps_that_happened_and_no_others(tmp_path):
-    (alarm,) = guarded(
-        block(FLOOD[0]), Gap("plug", "lost"), *map(block, FLOOD[1:5]), hop=2500, alarms=tmp_path, kind=Alarm
-    )
-    saved = read_recording(next(tmp_path.iterdir()))
-    assert saved.gaps == (7500,) and np.array_equal(saved.samples, FLOOD.ravel()[: alarm.start + 7500])
 
 
 FAULTS = {

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from firmware_bridge.files import read_recording
 from firmware_bridge.simulation.devices import simulate
 from firmware_bridge.stream import Gap
 from runtime import Model, events
@@ -125,22 +124,11 @@ def test_silence_is_an_alarm_until_samples_return():
 
 
 @pytest.mark.parametrize("hop", [7500, 750])
-def test_an_incident_gives_one_alarm_that_is_explained_and_saved_and_one_clear(tmp_path, hop):
+def test_an_incident_gives_one_alarm_that_is_explained_and_one_clear(hop):
     samples = story(("service", 9), ("flood", 9), ("service", 1.5), ("flood", 9), ("service", 18))
-    alarm, clear = watched(block(samples, "../a b"), hop=hop, alarms=tmp_path, kind=events.Alarm | events.Clear)
+    alarm, clear = watched(block(samples), hop=hop, kind=events.Alarm | events.Clear)
     assert alarm.reason == clear.reason == "botnet" and 9 <= alarm.start / 5000 <= 12 and clear.start / 5000 > 28.5
     assert "Hz is higher" in alarm.explanation
-    (path,) = tmp_path.iterdir()
-    saved = read_recording(path)
-    assert (str(path), saved.rate_hz, saved.simulated) == (alarm.recording, 5000, True)
-    assert len(saved.samples) > 7500 and not saved.gaps
-    assert np.array_equal(saved.samples, samples[: alarm.start + 7500][-len(saved.samples) :])
-
-
-def test_an_alarm_survives_a_folder_that_cannot_be_written(tmp_path):
-    (tmp_path / "file").touch()
-    (alarm,) = watched(block(story(("flood", 9))), alarms=tmp_path / "file" / "alarms", kind=events.Alarm)
-    assert alarm.recording is None and "could not be saved" in alarm.explanation
 
 
 @pytest.mark.parametrize(("pattern", "alarms"), [([1, 0, 0, 0], False), ([1, 0], True)])

@@ -1,0 +1,1 @@
+"""Fits a guarded device's model again, with the alarms that its user has reviewed."""

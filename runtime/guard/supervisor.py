@@ -1,0 +1,135 @@
+"""Sees that one device has a model: it loads one or learns one, and swaps in each update."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from firmware_bridge import UserError, stream
+from firmware_bridge.ports import public_name
+from firmware_bridge.text import valid_unicode
+from runtime.events import BLIND, DeviceEvent, Notice, Progress
+from runtime.guard.config import DeviceConfig
+from runtime.guard.folder import DeviceFolder
+from runtime.guard.learning import Learner
+from runtime.guard.training import check_can_train, fit_baseline
+from runtime.model import Model, load
+from runtime.watch import Watch
+from runtime.watch.device_state import DeviceState
+
+PROGRESS_STEPS = 20
+
+Load = Callable[[Path | None, str | None, str | None], Model]
+Step = Callable[[], list[DeviceEvent]]
+
+
+class Supervisor:
+    """Slow work runs in other threads, which queue a step for the main one. So the device changes between batches."""
+
+    def __init__(self, config: DeviceConfig, home: Path, watch: Watch, load_shared: Load) -> None:
+        self.config, self.source, self.folder = config, public_name(config.port), DeviceFolder(home, config.name)
+        self._watch, self._steps = watch, queue.SimpleQueue[Step]()
+        self._learner: Learner | None = None
+        self._reported = -1  # The last step of progress.
+        self._digest, self._wanted = "", Path()  # The original model's digest, and the file that was last tried.
+        self.original: Path | None = None  # The model before any update.
+        self.failure: UserError | None = None
+        watch.add(self.source, name=config.name)
+        try:
+            self._start(load_shared)
+        except (UserError, OSError) as error:
+            self.failure = UserError(str(error))
+            self._steps.put(partial(self._fail, error))
+
+    def take(self, item: stream.Block | stream.Gap) -> None:
+        """Record an item of this device, if it is learning."""
+        if self._learner:
+            self._learner.add(item)
+
+    def events(self) -> Iterator[DeviceEvent]:
+        """Take the steps that are due, and yield their events. Call it from the main thread."""
+        if self._learner:
+            yield from self._follow(self._learner)
+        while not self._steps.empty():
+            yield from self._steps.get()()
+
+    def look_for_update(self) -> None:
+        """Load the model that should be in use, if that is another. It may take seconds, so call it from a thread."""
+        if self.original and (wanted := [self.original, *self.folder.updates(self._digest)][-1]) != self._wanted:
+            self._wanted = wanted
+            try:
+                self._steps.put(partial(self._use, load(wanted, self.config.target, engine=self.config.engine)))
+            except (UserError, OSError) as error:
+                self._steps.put(partial(self._say, f"it keeps its model, as {error}"))
+
+    def update_count(self) -> int:
+        """Count the updates that could be undone."""
+        return len(self.folder.updates(self._digest)) if self.original else 0
+
+    def close(self) -> None:
+        """Finish any recording."""
+        if self._learner:
+            self._learner.close()
+
+    def _start(self, load_shared: Load) -> None:
+        config, has_learnt = self.config, self.folder.learnt.exists()
+        if config.learn_seconds and not has_learnt:
+            check_can_train()
+            self._learner = Learner(self.folder, config.learn_seconds)
+            advice = "The device must be clean meanwhile, and should do all that it normally does"
+            self._steps.put(partial(self._say, f"learning what is normal for {config.learn_seconds:g} s. {advice}"))
+            return
+        model = load_shared(config.model or (self.folder.learnt if has_learnt else None), config.target, config.engine)
+        self._adopt(model)
+        if config.learn_seconds:
+            self._steps.put(partial(self._say, f"it has learnt before; to learn again, delete {self.folder.path}"))
+        self._watch.add(self.source, model, hop=config.hop)
+        self.look_for_update()  # Its step is taken before the first batch is judged.
+
+    def _adopt(self, model: Model) -> None:
+        self._digest, self._wanted = model.digest, model.path
+        self.original = model.path
+
+    def _follow(self, learner: Learner) -> list[DeviceEvent]:
+        device = self._watch.devices[self.source]
+        if learner.error:
+            self._learner = None
+            return self._fail(f"{learner.error}; restart powerrt to go on learning")
+        if learner.is_complete:
+            self._learner, device.activity = None, "fitting its model"
+            threading.Thread(target=self._fit, daemon=True).start()
+            return [Progress(self.source, learner.seconds, learner.seconds), *self._say("fitting its model")]
+        progress = Progress(self.source, round(learner.recorded, 1), learner.seconds)
+        device.activity, step = progress.describe(), int(PROGRESS_STEPS * learner.recorded / learner.seconds)
+        is_new, self._reported = step != self._reported, step
+        # An alarm from an earlier start, for a fit that failed, ends now that there will be another.
+        return [progress, *device.set_blind(BLIND, None, device.received)] if is_new else []
+
+    def _fit(self) -> None:
+        try:
+            findings = fit_baseline(self.folder, self.config.false_alarms or 1)
+            model = load(self.folder.learnt, self.config.target, engine=self.config.engine)
+        except (UserError, OSError) as error:
+            self._steps.put(partial(self._fail, f"{error}. A restart with a longer time to learn adds to what it has"))
+            return
+        self._steps.put(partial(self._use, model, findings))
+
+    def _use(self, model: Model, findings: list[str] | None = None) -> list[DeviceEvent]:
+        if isinstance(device := self._watch.devices[self.source], DeviceState):
+            try:
+                device.swap(model)
+            except UserError as error:
+                return self._say(f"it keeps its model, as {error}")
+        else:
+            self._adopt(model)
+            self._watch.add(self.source, model, hop=self.config.hop)
+        return self._say("; ".join([f"it is now judged by {model.name}", *(findings or [])]))
+
+    def _say(self, message: str) -> list[DeviceEvent]:
+        return [Notice(self.source, valid_unicode(message))]
+
+    def _fail(self, cause: object) -> list[DeviceEvent]:
+        device = self._watch.devices[self.source]
+        device.activity = valid_unicode(f"it has no model: {cause}")
+        return device.set_blind(BLIND, device.activity, device.received) or self._say(device.activity)
