@@ -29,6 +29,6 @@ onset-model: .venv/train
 
 .venv/train .venv/dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) ".[$(@F)]"
+	$(INSTALL) ".[$(@F),web]"
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry 2>/dev/null
 	touch .venv/train $@

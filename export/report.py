@@ -19,7 +19,7 @@ from runtime.watch.cusum import evidence_of
 from train.data import Split
 from train.evaluation import evaluate
 from train.evaluation.describe import shortcomings
-from train.evaluation.sensitivity import smallest_rise
+from train.evaluation.sensitivity import sensitivity
 from train.evaluation.states import normal_states
 from train.models.fitted import FittedModel
 
@@ -88,11 +88,18 @@ def _alarm_lines(card: Card, before: Performance, after: Performance) -> Lines:
 
 
 def _sensitivity_lines(model: Model, split: Split) -> Lines:
-    lines, unit = [], f" {model.unit}" if model.unit else ""
+    def amount(*rises: float) -> str:
+        rounded = dict.fromkeys(f"{float(f'{rise:.2g}'):g}" for rise in rises)
+        return f"{' to '.join(rounded)} {model.unit or ''}".strip()
+
+    lines = []
     for name, state in normal_states(split.train).items():
-        found = smallest_rise(model, state)
-        text = found and f"a lasting rise of {float(f'{found.rise:.2g}'):g}{unit} alarms after {found.seconds:.3g} s"
-        lines.append(("sees", f"{name}: {text or 'no lasting rise is told apart from none'}"))
+        if not (found := sensitivity(model, state)):
+            lines.append(("sees", f"{name}: no lasting rise alarms"))
+            continue
+        text = f"{name}: a lasting rise of {amount(found.rise)} alarms after {found.seconds:.3g} s"
+        blind = ", ".join(amount(*each) for each in found.blind)
+        lines.append(("sees", f"{text}, but rises of {blind} may pass as normal" if blind else text))
     return lines
 
 

@@ -1,6 +1,7 @@
 """The options and the error handling that all commands share."""
 
 import inspect
+import logging
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -94,6 +95,7 @@ def refuse_options(context: typer.Context, names: Collection[str], reason: str) 
 
 def run_app(app: typer.Typer) -> None:
     """Run `app` and exit. A user's mistake becomes one line on stderr and exit status 2."""
+    logging.basicConfig(format="warning: %(message)s", handlers=filter(None, [logging.lastResort]))
     try:
         sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:

@@ -15,7 +15,7 @@ MIN_WINDOWS = 2
 GAIN_STD = 0.1  # Sensors of one kind are expected to differ by about this much.
 ACTIVITY_STD = 0.03  # The activity gives the gain no better than this, since each sensor adds its own noise.
 BAND_STD = 0.015
-MAX_GAIN = 2.0
+MAX_GAIN = 1.3
 MAX_MISFIT = 25.0  # In squared standard errors per band.
 MIN_LEAD = 2.0  # A state must fit better than the next by this much, in twice the log-likelihood.
 
@@ -58,7 +58,9 @@ def calibrate(card: Card, stretches: list[Floats], names: list[str]) -> Correcti
         rows[0] = np.array([1, 0, np.mean([each.gain for each in matches])]) / ACTIVITY_STD
     gain, offset = np.linalg.lstsq(np.array(rows)[:, :2], np.array(rows)[:, 2], rcond=None)[0].tolist()
     if not 1 / MAX_GAIN < gain < MAX_GAIN:
-        raise UserError(f"this sensor would read {gain:.3g} times what the model's did; check --unit and --state")
+        raise UserError(
+            f"this sensor would read {gain:.3g} times what the model's did; check --unit, --scale and --state"
+        )
     return Correction(1 / gain, -offset / gain, [each.state.name for each in matches])
 
 

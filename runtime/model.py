@@ -54,6 +54,8 @@ def load(path: str | Path, target: str | None = None, threads: int = 1, engine: 
     """
     if threads < 1:
         raise UserError(f"threads must be at least 1, not {threads}")
+    if target and engine in ENGINES and ENGINES[engine or ""].target != target:
+        raise UserError(f"the engine {engine} is not for the target {target}; give only one of the two")
     file = read_model_file(Path(path))
     target = target or file.card.target
     started = start_engine(engine, file, threads) if engine else start_default_engine(target, file, threads)

@@ -16,15 +16,19 @@ def test_the_readmes_commands_run_in_an_empty_folder(folder):
     verdicts = []
     with VirtualPlug(simulate_script("router", [("idle", math.inf)], 0), "framed", speed=500) as plug:
         for line in "".join(blocks).splitlines():
-            command = shlex.split(line.removeprefix("python -m ").replace("/dev/ttyUSB0", plug.path))
+            command = shlex.split(
+                line.removeprefix("python -m ").replace("/dev/ttyUSB0", plug.path).replace("8080", "0")
+            )
             if command[:2] == ["powerrt", "--port"]:
                 done = run(*command, "--count", "12")
                 assert re.search(r"12 windows .*p50 .*p90 .*p99 .*throughput", done.stdout.splitlines()[-1])
                 labels = re.findall(r"\d+  (\w+) \d+% +\d+ µs  \(simulated\)", done.stdout)
-                verdicts.append((re.findall(r"models/(\S+):", done.stderr)[0], max(labels, key=labels.count)))
+                verdicts.append(
+                    (re.findall(r"/([\w.]+\.onnx)", done.stderr + done.stdout)[0], max(labels, key=labels.count))
+                )
             else:
                 run(*command)
-    assert verdicts == [("cnn_rf.int8.onnx", "idle"), ("baseline.float.onnx", "normal")]
+    assert verdicts == [("cnn_rf.int8.onnx", "idle"), ("learnt.onnx", "normal")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

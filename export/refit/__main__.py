@@ -57,8 +57,12 @@ def refit() -> None:
         )
     write_atomic(Path(job.out), content)
     loud = _listed(number for number, each in normal.items() if _alarms(model, each))
-    outcome = f"updated with {len(normal)} alarms marked normal; it still catches all {len(attacks)} confirmed attacks"
-    print(outcome + (f"; it could not learn to be quiet for alarm {loud}" if loud else ""))
+    findings = {
+        "it has learnt from alarm {}": _listed(normal),
+        "it still catches the attack of alarm {}": _listed(attacks),
+        "it could not learn to be quiet for alarm {}": loud,
+    }
+    print("; ".join(["the model is updated", *(text.format(ids) for text, ids in findings.items() if ids)]))
 
 
 def _with_normal(split: Split, recordings: list[Recording], card: Card) -> Split:

@@ -130,6 +130,8 @@ def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str
     """
     if declared and stated and parse_unit(declared) != parse_unit(stated):
         raise UserError(f"the values are in {declared}, but --unit says {stated}; leave --unit out, or fix the source")
+    if OTHER_QUANTITIES.get("".join(words(name)[-1:])) == "an energy":
+        raise UserError(f"{name!r} is an energy, which only counts up; choose the power with --column or --where")
     if not (unit := declared or stated):
         if lost := LOST_PREFIX.search(name):
             raise UserError(f"the unit in {name!r} has lost its prefix; state it, as with --unit u{lost[0][-1]}")
@@ -138,7 +140,7 @@ def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str
     if not declared and base == "W" and CURRENT.intersection(words(name)) and not POWER.intersection(words(name)):
         raise UserError(f"{name!r} is a current, but --unit says {stated}; give a unit of current, such as mA")
     if not declared and base == "W" and (other := OTHER_QUANTITIES.get("".join(words(name)[-1:]))):
-        raise UserError(f"{name!r} is {other}, but --unit says {stated}; choose the power with --column")
+        raise UserError(f"{name!r} is {other}, but --unit says {stated}; choose the power with --column or --where")
     return base, factor
 
 

@@ -22,6 +22,7 @@ STAMP = re.compile(
     rf"\[?(?<![\w:])((?:{DATE}[T ]|[A-Z][a-z]{{2}} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d+(?=[\sZ\]:+-]))?"
     rf"(?:Z|[-+]\d\d:?\d\d)?|^[12]\d{{9}}(?:\.\d+)?(?= +[a-zA-Z]))\]?:?(?: ->)?"
 )
+INFLUX_STAMP = re.compile(r"(?<=[^\s:=]) ([12]\d{9}(?:\d{3}){0,3})\s*$")  # Its line protocol ends with Unix time.
 ESPHOME_PREFIX = re.compile(r"^\[[A-Z]{1,2}\](?:\[[^\]]*\])+: *(?:Got )?")
 ESPHOME_STATE = re.compile(rf"'(.+)'(?:: Sending state| >>) ({NUMBER}(?: (?!with){UNIT})?)(?: .*)?", re.IGNORECASE)
 TEGRASTATS = re.compile(r"RAM \d+/\d+MB")
@@ -53,6 +54,8 @@ def split_line(line: str) -> Line:
     line, stamp = COLOUR.sub("", line), ""
     if match := STAMP.search(line.partition("{")[0], 0, 80):
         stamp, line = match[1], line[: match.start()] + line[match.end() :]
+    elif "=" in line and (match := INFLUX_STAMP.search(line)):
+        stamp, line = match[1], line[: match.start()]
     line = ESPHOME_PREFIX.sub("", line.strip())
     if "/" in line.partition("{")[0] and (match := MESSAGE.search(line)):
         topic, payload = match[1] or match[3], match[2] or match[4] or ""

@@ -53,7 +53,8 @@ def calibrate_command(
         refuse_options(context, [*PORT_OPTIONS, "seconds"], "on a replay, only on a port")
         stretches = [_tails(read_replay(path, settings, card, None), card, np.inf) for path in replay or []]
     scale, offset, states = calibrate(card, stretches, state or [])
-    print(printable(f"Compared with the normal state {', '.join(map(repr, states))}"), file=sys.stderr)
+    caution = "This holds only if the device was clean: an infection can look like a sensor's error."
+    print(printable(f"Compared with the normal state {', '.join(map(repr, states))}. {caution}"), file=sys.stderr)
     # The samples have passed through any correction that was given, so the new one includes that.
     print(f"--scale {scale * (settings.scale or 1):.5g} --offset {scale * (settings.offset or 0) + offset:.5g}")
 

@@ -30,7 +30,7 @@ def record_command(
         print(printable(f"Recording {label!r}; Ctrl-C ends it."), file=sys.stderr)
         paths = record(log_gaps(until_stopped(batches)), label, out, seconds, len(ports or []), short.__setitem__)
     if not paths:
-        raise UserError("no samples came, so nothing was recorded; check the monitor, --baud and --protocol")
+        raise UserError("no samples came, so nothing was recorded; check the monitor or the topic, and its options")
     for path in paths:
         print(printable(str(path)))
     for source, recorded in short.items():

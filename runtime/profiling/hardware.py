@@ -28,3 +28,11 @@ def describe_machine() -> str:
     import onnxruntime as ort  # A process on the native engine does not otherwise pay for it.
 
     return f"{processor()}; Python {platform.python_version()}, NumPy {np.__version__}, ONNX Runtime {ort.__version__}"
+
+
+def memory_mb(field: str) -> float | None:
+    """Read VmRSS, or its peak VmHWM, from Linux's own count. `getrusage` would include what a parent process held."""
+    status = Path("/proc/self/status")
+    return (
+        round(int(re.findall(rf"{field}:\s*(\d+)", status.read_text())[0]) * 1.024e-3, 1) if status.exists() else None
+    )

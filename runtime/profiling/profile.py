@@ -1,7 +1,6 @@
 """Measures what a model file costs to run on this machine."""
 
 import multiprocessing
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -16,11 +15,11 @@ from firmware_bridge import Floats, UserError
 from firmware_bridge.text import printable
 from runtime.card import Card
 from runtime.console import print_table
-from runtime.engines import ENGINES, check_engine, default_engine, engines_for
+from runtime.engines import ENGINES, default_engine, engines_for
 from runtime.model import Model, load
 from runtime.model_file import read_model_file
 from runtime.profiling.energy import Energy, Sensor, find_sensor, measure_energy
-from runtime.profiling.hardware import cores, describe_machine
+from runtime.profiling.hardware import cores, describe_machine, memory_mb
 from runtime.profiling.timing import Latency, measure
 
 BATCHES = (1, 8, 64, 1024)
@@ -62,7 +61,7 @@ def profile_file(
     """Yield the profile of `file` on `engine`, or on `target`, or else on each target that can run it here."""
     chosen = engine or (target and default_engine(target))
     if engine:
-        check_engine(engine)
+        load(file, target, engine=engine)  # This refuses a wrong name, and a target that contradicts it.
     names = [chosen] if chosen else engines_for(read_model_file(file).card.target)
     for each, on_gpu in {ENGINES[name].target: ENGINES[name].on_gpu for name in names}.items():
         print(printable(f"Measuring {file} on {engine or each}"), file=sys.stderr)
@@ -93,7 +92,7 @@ def _measure(file: Path, target: str, engine: str | None, max_threads: int, seco
     model = load(file, target, engine=engine)
     load_ms = 1e3 * (time.perf_counter() - began)
     card, windows = model.card, synthetic_windows(model.card)
-    latency, memory_mb = measure(model.predict, windows, 1, 2 * seconds), _peak_memory_mb()
+    latency, peak_mb = measure(model.predict, windows, 1, 2 * seconds), memory_mb("VmHWM")
     cpu_percent, throughput = _cpu_percent(model, windows), []
     for threads in sorted({1, max_threads}):
         predict = load(file, target, threads, engine).predict
@@ -109,7 +108,7 @@ def _measure(file: Path, target: str, engine: str | None, max_threads: int, seco
         machine=describe_machine(),
         file_bytes=file.stat().st_size,
         load_ms=round(load_ms, 1),
-        peak_memory_mb=memory_mb,
+        peak_memory_mb=peak_mb,
         latency=latency,
         throughput=throughput,
         cpu_percent=cpu_percent,
@@ -122,12 +121,6 @@ def _cpu_percent(model: Model, windows: Floats) -> float:
         model.predict(windows[row : row + 1])
         time.sleep(min(period_s, REST_SECONDS))
     return float(f"{100 * (time.process_time() - began) / 4 / period_s:.2g}")
-
-
-def _peak_memory_mb() -> float | None:
-    """Read Linux's own count, because `getrusage` would include what the parent process held."""
-    status = Path("/proc/self/status")
-    return round(int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 / 1e6, 1) if status.exists() else None
 
 
 def print_profiles(rows: list[Profile]) -> None:

@@ -34,6 +34,9 @@ def explain(windows: Floats, card: Card) -> str:
     statistics = summary_statistics(windows, card.rate_hz)
     for name in statistics.keys() & card.normal.keys():
         value, (low, typical, high) = float(np.median(statistics[name])), card.normal[name]
+        if name == "level" and len(card.states) > 1:  # The range of all states would hide the levels between them.
+            nearest_state = min(card.states, key=lambda state: abs(state.level - value))
+            low, typical, high = (nearest_state.level + each * nearest_state.level_std for each in (-3, 0, 3))
         edge, direction = (high, "higher") if value > typical else (low, "lower")
         distance = abs(value - typical) / max(abs(edge - typical), 1e-12)  # It is 1 at the edge of the normal range.
         text = f"{name} is {direction}: {value:.3g}{suffix}, normally {low:.3g} to {high:.3g}"

@@ -36,6 +36,7 @@ class Scale(NamedTuple):
 class TimelineChart(NamedTuple):
     """A device's level and evidence as paths, and its states as (x, width, name)."""
 
+    seconds: float
     scale: Scale | None
     level: str
     evidence: str
@@ -68,7 +69,7 @@ def timeline_chart(points: list[Point], start: float, seconds: float, step: floa
     for (state, _), run in groupby(range(len(points)), lambda at: (points[at].state, points[at].time - at * step)):
         rows = list(run)
         states.append((xs[rows[0]], max(round(len(rows) * width, 1), 3), BY_SEVERITY[state]))
-    return TimelineChart(scale if levels else None, tops, "".join(bars), states)
+    return TimelineChart(seconds, scale if levels else None, tops, "".join(bars), states)
 
 
 def trace_chart(row: AlarmRow, path: Path) -> TraceChart:

@@ -1,5 +1,6 @@
 """The page's screens, and what its buttons do."""
 
+import math
 import threading
 from contextlib import AbstractContextManager
 from typing import Any
@@ -104,6 +105,8 @@ class Pages:
             seconds, step = SPANS[span]
             stored = database.timeline(device.name, now - seconds, step) if database and step >= MINUTE else []
             points = stored if step >= MINUTE else list(self._guard.keeper.timelines[device.source].recent)
+            if step < MINUTE and points:  # Just after a start, there is little to show.
+                seconds = min(max(math.ceil((now - points[0].time) / MINUTE), 2) * MINUTE, seconds)
             chart = timeline_chart(points, now - seconds, seconds, step)
         message, went_well = self._outcomes.get(device.name, ("", True))
         return {

@@ -63,6 +63,11 @@ def test_one_bad_sample_anywhere_is_refused_by_every_model(model, bad):
             small_export(model, "int8").model.predict(window)
 
 
+def test_an_engine_of_another_target_is_refused():
+    with pytest.raises(UserError, match="not for the target cuda"):
+        load(DEMO, "cuda", engine="native")
+
+
 def test_a_wrong_known_answer_or_a_newer_format_is_refused(tmp_path):
     known = load(DEMO).card.known_answers[0]
     wrong = msgspec.structs.replace(known, probabilities=(0.25,) * 4)

@@ -12,6 +12,8 @@ from train.evaluation import Evaluation, Predictor, evaluate
 from train.evaluation.states import describe_state, normal_states
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, fit_alarm_settings
 
+ENDLESS = 2**40  # In samples.
+
 
 def make_card(model: str, train: Windows, seed: int) -> Card:
     """Return the card of a model that is to learn from `train`."""
@@ -63,13 +65,17 @@ def shortcomings(validation: Evaluation) -> list[str]:
 
 def _training_range(train: Windows) -> TrainingRange:
     levels, stds = np.hstack([levels_and_stds(chunk) for chunk in train.chunks()])
+    if train.tail < train.length:  # A device may stay in one state for a whole window, although it never did so far.
+        stds = np.append(stds, min(min(levels_and_stds(chunk[:, -train.tail :])[1]) for chunk in train.chunks()))
     longest_flat = 0
     if train.data.is_slow and (not stds.min() or np.mean(np.diff(train.subsample(500).samples()) == 0) > 0.5):
-        longest_flat, stds = 2**40, np.append(stds, 0)  # Coarse readings may stay flat for any time.
+        longest_flat, stds = ENDLESS, np.append(stds, 0)  # Coarse readings may stay flat for any time.
     elif not stds.min():
         for recording, start, stop in train.spans:
             changes = np.flatnonzero(np.diff(train.data.recordings[recording].samples[start:stop]))
-            longest_flat = max(longest_flat, int(np.diff([-1, *changes, stop - start - 1]).max()))
+            # Where a whole span is flat, nothing shows how long that can last.
+            longest = int(np.diff([-1, *changes, stop - start - 1]).max()) if len(changes) else ENDLESS
+            longest_flat = max(longest_flat, longest)
     level, std = ((float(values.min()), float(values.max())) for values in (levels, stds))
     return TrainingRange(level, std, longest_flat)
 

@@ -19,7 +19,7 @@ QUANTILES = np.array([0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1])
 # The stretches whose mean is compared with the level, in 24ths of the window, counted back from its end.
 STRETCHES = [(skip, reach) for skip in (0, 1, 3) for reach in (3, 6, 9, 12, 15) if reach > skip]
 MEAN, JITTER = [0.25] * POOL, [0.0, 1, -1, 0]  # Two kernels: a block's mean, and the step between two neighbours.
-TINY = 1e-18
+TINY, ROUNDING = 1e-18, 1e-6
 
 
 def multiscale_features(g: Graph, _rate_hz: float | None = None) -> dict[str, Value]:
@@ -35,7 +35,7 @@ def multiscale_features(g: Graph, _rate_hz: float | None = None) -> dict[str, Va
         found[f"jitter {scale}"] = op.ReduceMean(op.Abs(steps), [1])
         found[f"maximum {scale}"], found[f"minimum {scale}"] = g.largest(x, length), g.smallest(x, length)
     fine, coarse = (max(each for each in scales if each <= limit) for limit in (MAX_SPECTRUM, MAX_OUTLINE))
-    return found | _spectrum(g, op.Sub(scales[fine], level), fine) | _outline(g, scales[coarse], coarse, level)
+    return found | _spectrum(g, op.Sub(scales[fine], level), fine, level) | _outline(g, scales[coarse], coarse, level)
 
 
 def scale_lengths(window: int) -> list[int]:
@@ -53,17 +53,18 @@ def _each_block(g: Graph, x: Value, blocks: int, kernels: list[list[float]]) -> 
     return [g.reshape(g.op.MatMul(rows, g.constant(np.kron(np.eye(together), kernel).T)), blocks) for kernel in kernels]
 
 
-def _spectrum(g: Graph, centred: Value, length: int) -> dict[str, Value]:
+def _spectrum(g: Graph, centred: Value, length: int, level: Value) -> dict[str, Value]:
     """Return the mean magnitude in equal bands and how far a peak stands above it, overall and in the lowest fifth."""
     op, found = g.op, {}
     power, bins = power_spectrum(g, centred, length)
     magnitude, in_order = op.Sqrt(power), np.unique(bins, return_index=True)[1][1:]
+    floor = op.Add(op.Mul(op.Abs(level), ROUNDING), TINY)  # On a flat window, the bands hold only rounding errors.
     for name, width in ("bands", max(len(in_order) // BANDS, 2)), ("low bands", len(in_order) // BANDS // 5):
         if width > 1:
             places = in_order[: min(BANDS, len(in_order) // width) * width].reshape(-1, width)
             bands = op.Gather(magnitude, g.constant(places, np.int32), axis=1)
             found[name] = op.ReduceMean(bands, [2], keepdims=0)
-            found[f"lines in {name}"] = op.Div(op.ReduceMax(bands, [2], keepdims=0), op.Add(found[name], TINY))
+            found[f"lines in {name}"] = op.Div(op.ReduceMax(bands, [2], keepdims=0), op.Max(found[name], floor))
     return found
 
 

@@ -67,7 +67,9 @@ def _clock(table: Table, block: Columns, index: int) -> Clock:
             with_date = zip(*(map(str.strip, block[at]) for at in (*dates[:1], index)), strict=True)
             return parser.seconds(list(map(" ".join, with_date)) if dates else block[index])
 
-        return Clock(name, stamps, 1.0)
+        # A stopwatch's 01:30 is minutes and seconds, where a time of day's is hours and minutes.
+        is_stopwatch = example.count(":") == 1 and {"elapsed", "duration"} & set(column_names.words(name))
+        return Clock(name, stamps, 1 / 60 if is_stopwatch else 1.0)
     if seconds := column_names.seconds_in(example):  # The cells carry their unit, as in "0.2 ms".
         return Clock(name, lambda block: np.array([_in_seconds(cell) for cell in block[index]]) / seconds, seconds)
 

@@ -18,6 +18,8 @@ from firmware_bridge.text import warn_once
 
 JOULESCOPE_UNITS = {"time": "s", "current": "A", "voltage": "V", "power": "W", "charge": "C", "energy": "J"}
 RELAY_STATES = {"on", "off", "true", "false"}
+BARE_NAMES = (("value",), ("state",))
+QUANTITY_COLUMNS = (("field",), ("metric",), ("entity", "id"))
 UNIT_COLUMNS = (("unit",), ("unit", "of", "measurement"))
 
 
@@ -51,10 +53,7 @@ def read_readings(table: Table, settings: Settings, column: str | None) -> tuple
     others = [index for index in range(len(first)) if index not in (power, label)]
     clock = find_clock(table, first, others, settings.time_column)
     series = SeriesCheck(table, first, others)
-    name = table.header[power]
-    for index in others:  # A long table states the unit in a column of its own.
-        if column_names.words(table.header[index]) in UNIT_COLUMNS and not column_names.unit_in(name):
-            name = f"{name} ({first[index][0].strip()})"
+    name = _full_name(table, first, power, others)
 
     def read() -> Iterator[Readings]:
         unit, unreadable = None, None
@@ -70,6 +69,15 @@ def read_readings(table: Table, settings: Settings, column: str | None) -> tuple
             warn_once(f"{table.path}: values such as {unreadable.strip()[:40]!r} are no readings, and become NaN")
 
     return read(), clock
+
+
+def _full_name(table: Table, block: Columns, power: int, others: list[int]) -> str:
+    """Name the values. A long table states their quantity and their unit in columns of its own."""
+    name, stated = table.header[power], {column_names.words(table.header[index]): block[index][0] for index in others}
+    if column_names.words(name) in BARE_NAMES:
+        name = next((f"{name} of {stated[key].strip()}" for key in QUANTITY_COLUMNS if key in stated), name)
+    unit = next((stated[key].strip() for key in UNIT_COLUMNS if key in stated), None)
+    return f"{name} ({unit})" if unit and not column_names.unit_in(table.header[power]) else name
 
 
 def _label_column(table: Table, block: Columns, stated: str | None) -> int | None:

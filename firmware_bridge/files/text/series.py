@@ -13,6 +13,7 @@ from firmware_bridge.recording import Doubles
 KEY_NAMES = {
     *("entity", "entity id", "statistic id", "metadata id", "field", "measurement", "metric", "series", "variable"),
     *("sensor", "sensor id", "device", "device id", "channel", "topic", "src", "unit", "unit of measurement"),
+    *("outlet", "socket", "plug", "port", "rail", "phase", "meter", "node", "host"),
 }
 MIN_STALLS = 8
 MAX_SERIES = 32  # A column with more values than this in one block is a note or a counter.

@@ -12,7 +12,7 @@ from firmware_bridge.files.text.clock import Clock
 from firmware_bridge.files.text.readings import Readings
 from firmware_bridge.files.text.spacing import Spacing, find_spacing, is_uneven
 from firmware_bridge.grid import ROUNDING_SECONDS, Grid
-from firmware_bridge.recording import PIECE_SAMPLES
+from firmware_bridge.recording import PIECE_SAMPLES, Doubles
 from firmware_bridge.text import warn_once
 from firmware_bridge.units import same_rate, tidy_rate
 
@@ -93,6 +93,7 @@ def _held(path: Path, batches: Iterator[Readings], seconds: float, settings: Set
         undated += int((~dated).sum())
         if not len(times := times[dated] * seconds):
             continue
+        times = _spread_over_minutes(times)
         held = grid.add(times, batch.values[dated], times[-1] + (0 if following else 2 * ROUNDING_SECONDS))
         silences += int((held.ends & (held.counts > 0)).sum())
         labels = batch.labels[dated] if len(batch.labels) else batch.labels
@@ -110,6 +111,14 @@ def _held(path: Path, batches: Iterator[Readings], seconds: float, settings: Set
         warn_once(f"{path}: {silences:,} silences outlast --hold, which is {grid.hold_seconds:g} s, and end as gaps")
     if undated:
         warn_once(f"{path}: {undated:,} rows have no time, and are left out")
+
+
+def _spread_over_minutes(times: Doubles) -> Doubles:
+    """Space out rows whose stamps have no seconds, or all but the last of each minute would be lost."""
+    if (np.abs(times - 60 * np.round(times / 60)) > ROUNDING_SECONDS).any() or (np.diff(times) < 0).any():
+        return times
+    first, after = np.searchsorted(times, times), np.searchsorted(times, times, "right")
+    return times + 60 * (np.arange(len(times)) - first) / (after - first)
 
 
 def _batched(readings: Iterator[Readings]) -> Iterator[Readings]:

@@ -1,6 +1,7 @@
 """Compiled programs, kept in a folder that only this user can write. Whatever is doubtful is simply compiled again."""
 
 import hashlib
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -44,15 +45,22 @@ def read_program(key: str) -> Program | None:
 
 
 def write_program(key: str, program: Program) -> None:
-    """Store `program` whole or not at all, and drop the oldest entries. An unwritable cache is left alone."""
+    """Store `program` whole or not at all, and drop the oldest entries. If that fails, say so and go on."""
     payload, draft = msgspec.msgpack.encode(program), f"draft-{secrets.token_hex(8)}"
-    with suppress(OSError), _private_folder() as folder:
-        with open(draft, "xb", opener=partial(_open, folder)) as file:
-            file.write(_checksum(key, payload) + payload)
-        os.replace(draft, key, src_dir_fd=folder, dst_dir_fd=folder)
-        with os.scandir(folder) as entries:
-            for entry in sorted(entries, key=lambda each: each.stat().st_mtime_ns)[:-MAX_ENTRIES]:
-                os.unlink(entry.name, dir_fd=folder)
+    try:
+        with _private_folder() as folder:
+            try:
+                with open(draft, "xb", opener=partial(_open, folder)) as file:
+                    file.write(_checksum(key, payload) + payload)
+                os.replace(draft, key, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            with suppress(FileNotFoundError), os.scandir(folder) as entries:  # Another process may tidy up too.
+                for entry in sorted(entries, key=lambda each: each.stat().st_mtime_ns)[:-MAX_ENTRIES]:
+                    os.unlink(entry.name, dir_fd=folder)
+    except OSError as error:
+        logging.warning("the machine code is not kept (%s); point XDG_CACHE_HOME at a folder of your own", error)
 
 
 def _processor() -> list[object]:

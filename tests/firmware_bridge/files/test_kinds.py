@@ -280,3 +280,42 @@ def test_layouts_from_public_reports(name):
         "labels": list(dict.fromkeys(label for _, label in recording.labels)),
     }
     assert found == {key: case.get(key, value) for key, value in found.items()}
+
+
+def written(tmp_path, header, rows):
+    (path := tmp_path / "file.csv").write_text("".join(f"{line}\n" for line in (*filter(None, [header]), *rows)))
+    return path
+
+
+def test_a_long_table_says_in_a_column_what_its_values_are(tmp_path):
+    def field(name, **options):
+        rows = (f"2025-01-01T10:00:{second:02}Z,5000,{name}" for second in range(30))
+        return read_recording(written(tmp_path, "_time,_value,_field", rows), **options)
+
+    assert (field("power_mW").unit, field("power_mW").samples[0]) == ("W", 5)
+    for name, cause in ("power_mW", "are in mW"), ("voltage", "is a voltage"), ("energy", "is an energy"):
+        with pytest.raises(UserError, match=cause):
+            field(name, unit="W")
+
+
+def test_rows_whose_stamps_have_no_seconds_are_all_held(tmp_path):
+    rows = (f"03/04/2025 10:{minute:02},{watts}" for minute in range(5) for watts in range(5, 17))
+    samples = read_recording(written(tmp_path, "last_changed,power_W", rows), hold=600).samples
+    assert samples[:60].tolist() == np.arange(5, 17).repeat(5).tolist()
+
+
+def test_numbered_outlets_are_not_joined(tmp_path):
+    rows = (f"{second}.0,{1 + second % 2},{5 + 55 * (second % 2)}" for second in range(40))
+    with pytest.raises(UserError, match="--where outlet=1"):
+        read_recording(written(tmp_path, "time_s,outlet,power_W", rows))
+
+
+def test_the_clocks_of_a_stopwatch_and_of_influxdbs_lines(tmp_path):
+    seconds = [*range(100), *range(200, 300)]
+    tables = {
+        "Elapsed time,power_W": (f"{second // 60:02}:{second % 60:02},4.5" for second in seconds),
+        "": (f"plug,room=hall power=4.5,volts=231.0 {1_700_000_000 + second}000000000" for second in seconds),
+    }
+    for header, rows in tables.items():
+        recording = read_recording(written(tmp_path, header, rows))
+        assert (recording.rate_hz, recording.gaps, recording.samples[0]) == (1, (100,), 4.5)

@@ -60,7 +60,7 @@ def live_with(stack, folder, monitors, learn, workloads, attacks):
 
     (false_alarm,), (attack,) = incident(powerrt, camera, workloads[0]), incident(powerrt, camera, attacks[0])
     run("powerrt", "review", false_alarm["id"], "normal"), run("powerrt", "review", attack["id"], "attack")
-    assert "still catches all 1" in run("powerrt", "update", "camera").stdout
+    assert "still catches the attack of alarm 2" in run("powerrt", "update", "camera").stdout
     powerrt.gives("notice", "camera", message="updates/")
     assert not incident(powerrt, camera, workloads[1])
     (second_attack,) = incident(powerrt, camera, attacks[1])

@@ -89,7 +89,7 @@ def test_the_demo_shows_a_review_an_update_and_its_undoing_and_then_that_it_has_
             page.locator(".alarms a", has_text="router").first.click()
             page.get_by_role("button", name="An attack").click()
             page.get_by_role("button", name="Update the model").click()
-            expect(page.get_by_role("status")).to_contain_text("still catches all 1")
+            expect(page.get_by_role("status")).to_contain_text("still catches the attack of alarm")
             page.get_by_role("button", name="Undo the last update").click()
             expect(page.get_by_role("status")).to_contain_text("previous model is back")
         finally:

@@ -19,6 +19,8 @@ def test_the_rise_that_export_names_for_each_state_alarms_and_a_far_smaller_one_
     found = re.findall(r"sees +normal at (\S+) W: a lasting rise of (\S+) W alarms after (\S+) s", report)
     model = load("models/baseline.float.onnx")
     assert [round(float(level), 1) for level, _, _ in found] == [0.7, 6.5]
+    if rate_hz == 1:  # A slow plug shows only the level, so a rise onto the other state passes.
+        assert np.float32(re.findall(r"but rises of (\S+) .*may pass", report)) == pytest.approx([5.8], abs=0.5)
     for level, rise, seconds in np.float32(found):
         before, after = steady(level, model.window, 7), steady(level, 16 * model.card.tail, 8)
         (end, *_) = alarm_ends(model, before, after + 1.3 * rise)

@@ -44,6 +44,11 @@ def test_changes_between_recorded_states_are_silent(levels, rate_hz):
     assert not alarm_ends(model, *(steady(levels[turn % 2], size // 8 + turn, 1, 0.02) for turn in range(12)))
 
 
+def test_a_plug_may_stay_in_a_state_for_longer_than_it_ever_did():
+    model = baseline_of(np.concatenate([steady(2 + 3 * (turn % 4), 100, turn) for turn in range(36)]))[0].model
+    assert not alarm_ends(model, steady(5, 1000)) and alarm_ends(model, steady(6, 300))
+
+
 def test_a_stronger_attack_on_a_plug_alarms_no_later():
     model, calm = baseline_of(steady(2, 3000))[0].model, steady(2, 900, seed=1)
     rises = np.geomspace(0.12, 100, 25, dtype=np.float32)
@@ -73,10 +78,11 @@ def test_the_onset_detector_is_left_out_with_a_word_and_the_levels_still_guard(c
     assert not alarm_ends(model, calm) and alarm_ends(model, calm * np.float32(1.5))
 
 
-def test_a_plug_that_reads_the_same_for_hours_is_normal():
-    model = baseline_of(np.float32([0.6, 0.7, 0.6]).repeat(1200))[0].model
-    flat = np.full(20_000, 0.6, np.float32)
-    assert not alarm_ends(model, flat) and alarm_ends(model, flat[:300] + np.float32(0.6))
+@pytest.mark.parametrize("rate_hz", SIZES)
+def test_a_device_that_reads_the_same_for_hours_is_normal(rate_hz):
+    model = baseline_of(np.float32([0.6, 0.7, 0.6]).repeat(SIZES[rate_hz]), rate_hz=rate_hz)[0].model
+    flat = np.full(100_000, 0.6, np.float32)
+    assert not alarm_ends(model, flat) and alarm_ends(model, flat[:600] + np.float32(0.6))
 
 
 @pytest.mark.parametrize(("target", "engine"), [("cpu", "native"), ("c", "native"), ("cuda", "onnxruntime")])

@@ -32,7 +32,7 @@ class SlowPlug(GraphHead):
     Each known level has its own tolerance, so learning more of them changes nothing near the others.
     """
 
-    layer_name = "known levels and onset trees"
+    layer_name = "detector"
     onset: Trees | None = None  # By default, the detector that comes in the package.
     notes: tuple[str, ...] = ()
 

@@ -54,6 +54,12 @@ def test_models_agree_on_other_processors(model, machine):
     assert_agree(run_on(machine, exported.content, windows, 4), exported.model.predict(windows))
 
 
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_edge_agrees_on_flat_windows_at_any_level(precision, tmp_path):
+    exported, flat = small_export("edge", precision), np.linspace(-2, 6, 300, dtype=np.float32)[:, None].repeat(7500, 1)
+    assert_agree(load(saved(exported, tmp_path / "model.onnx")).predict(flat), exported.model.predict(flat))
+
+
 def test_read_only_and_strided_windows_are_taken():
     model = load(DEMO)
     windows = synthetic_windows(model.card)[:2]
