@@ -14,9 +14,9 @@ def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """An empty current folder."""
+    """An empty current folder, so that no test meets another's runs or history."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -54,11 +54,11 @@ def _transformer(g: Layers, x: Value, weights: Weights) -> Value:
     return _rest_of_layer(g, mixed, last, weights, 1)
 
 
-def _rest_of_layer(g: Layers, reader_connected: Value, residual: Value, weights: Weights, layer: int) -> Value:
+def _rest_of_layer(g: Layers, attended: Value, residual: Value, weights: Weights, layer: int) -> Value:
     def part(name: str) -> folding.Affine:
         return folding.linear(weights, f"encoder.layers.{layer}.{name}.")
 
-    x = g.add_and_norm(reader_connected, residual, part("norm1"))
+    x = g.add_and_norm(attended, residual, part("norm1"))
     (wide,) = g.dense(f"widen {layer}", x, part("linear1"))
     (narrow,) = g.dense(f"narrow {layer}", wide, part("linear2"), rectify=True)
     return g.add_and_norm(narrow, x, part("norm2"))

@@ -114,11 +114,15 @@ def test_a_stdout_that_is_not_read_stalls_nothing(rig, fault):
 
 
 def test_a_restart_during_an_attack_gives_no_all_clear(rig):
-    for restarts in (1, 2):
+    for at_start in (np.nan, 1):  # The second start takes the open alarm from the history.
         process = rig.start(stdout=subprocess.DEVNULL)
-        assert np.isnan(rig.metric("alarm_active"))
+        np.testing.assert_equal(rig.metric("alarm_active"), at_start)
         with rig.playing(FLOOD):
-            rig.broker.hears("/event", restarts)
+            until(
+                lambda: (
+                    rig.metric("windows_total", label="anomalous") + rig.metric("windows_total", label="unfamiliar") > 2
+                )
+            )
             rig.reaches("alarm")
         process.terminate()
         process.wait()
