@@ -11,10 +11,10 @@ from firmware_bridge import Settings, UserError
 from firmware_bridge.cli import option_group, refuse_options
 from firmware_bridge.ports import open_ports, public_name, refuse_repeats
 from firmware_bridge.text import valid_unicode
-from runtime.cli.demo import open_demo, open_demo_home
 from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, ConfigFile, EngineName, Ports, port_settings
-from runtime.cli.outputs import OutputOptions, output_options, send_events
 from runtime.cli.sources import read_replay
+from runtime.cli.watch.demo import open_demo, open_demo_home
+from runtime.cli.watch.outputs import OutputOptions, output_options, send_events
 from runtime.guard import Guard
 from runtime.guard.config import CONFIG, DeviceConfig, parse_duration, read_config
 from runtime.model import DEMO, Model, load, load_newest
