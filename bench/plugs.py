@@ -22,7 +22,7 @@ from runtime.events import Alarm
 from runtime.watch import Watch
 from train.data import Dataset
 from train.data.sources import Source, load_source
-from train.models import ModelSpec
+from train.models import MODELS, ModelSpec
 from train.models.fit import fit, prepare
 from train.models.layout import lay_out
 from train.models.plug.pretrain import baseline_without, devices_in_order, is_visible
@@ -72,7 +72,7 @@ def _score(device: Dataset, spec: ModelSpec, budgets: list[float], read: Predict
     normal = [each for each, attacks in files if not attacks.any() and len(each.samples) > 2 * HELD_OUT]
     learnt = tuple(replace(each, samples=read(each.samples[:-HELD_OUT])) for each in normal)
     own = Dataset(device.name, learnt, device.devices[: len(learnt)], device.classes[:1], ())
-    own = lay_out(own, "baseline", None)
+    own = lay_out(own, MODELS["baseline"], None)
     split = prepare(own, own.default_window, normal_only=True)
     fitted, found = fit("baseline", split, seed=42, spec=spec), {}
     for budget in budgets:

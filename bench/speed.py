@@ -27,6 +27,7 @@ from train.data import Split, Windows
 from train.evaluation import Scorer, evaluate
 from train.models import PAPER_MODELS
 from train.models.fitted import FittedModel
+from train.models.own.graph import ForeignGraph
 from train.plots import panels, png
 from train.progress import log
 from train.runs import locked
@@ -80,7 +81,7 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
 
         ours = {f"{OURS} {precision}": exported(target, precision) for precision in plan.precisions}
         runners: dict[str, Predict] = {runner: model.predict for runner, model in ours.items()}
-        if name in PAPER_MODELS:
+        if name in PAPER_MODELS or (isinstance(fitted.encoder, ForeignGraph) and not on_gpu):
             runners |= plan.peers(fitted, split.train)
         test = (split.test or split.validation).overlapping(ACCURACY_WINDOWS)
         windows, entries = test.subsample(256).samples(), {}

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from firmware_bridge import UserError
-from firmware_bridge.cli import new_app, option_group, run_app
+from firmware_bridge.cli import new_app, option_group, refuse_options, run_app
 from train.data.sources import Source
-from train.options import Device, FalseAlarms, Model, Seed, Window, data_options
+from train.options import Device, Epochs, FalseAlarms, Model, Seed, Window, data_options
 
 app = new_app()
 
@@ -16,6 +16,7 @@ app = new_app()
 @app.command()
 @option_group("asked", data_options)
 def export(
+    context: Context,
     asked: Source,
     model: Model = "edge",
     int8: Annotated[bool, Option("--int8", help="Quantize to 8-bit integers.")] = False,
@@ -29,15 +30,30 @@ def export(
     false_alarms: FalseAlarms = 1.0,
     window: Window = None,
     seed: Seed = None,
+    epochs: Epochs = None,
     device: Device = None,
+    classes: Annotated[
+        list[str] | None,
+        Option("--class", metavar="NAME", help="With --model FILE.onnx: each output's class, in order."),
+    ] = None,
 ) -> None:
-    """Turn a run into one verified ONNX file, training it first if there is none."""
+    """Turn a run into one verified ONNX file, training it first if there is none. --model FILE.onnx adopts a file."""
     from export.options import ExportOptions
     from export.pipeline import export_model
-    from train.models import chosen_models
-    from train.runs import load_or_train, resolve_source
+    from train.models import card_name, chosen_models
+    from train.models.own.adoption import adopt
+    from train.runs import check_epochs, load_or_train, resolve_source
 
-    names = chosen_models(model)
+    is_adopted = model.lower().endswith(".onnx")
+    names = [model] if is_adopted else chosen_models(model)
+    if is_adopted:
+        refuse_options(context, ["seed", "epochs"], "on a model that is already trained")
+        if not asked.path:
+            raise UserError(f"{model} needs labelled recordings to be checked on and to set its alarm; give --data")
+        if out and out.resolve() == Path(model).resolve():
+            raise UserError(f"--out would replace {model} itself; name another file")
+    else:
+        refuse_options(context, ["classes"], "without --model FILE.onnx")
     if int8 and fp16:
         raise UserError("--int8 and --fp16 exclude each other; choose one")
     if out and len(names) > 1:
@@ -52,11 +68,16 @@ def export(
         false_alarms=false_alarms,
         out=out,
     )
-    source, dataset, earlier = resolve_source(asked, device, names[0])
+    source, dataset, earlier = resolve_source(asked, device, card_name(names[0]))
+    if is_adopted:
+        export_model(*adopt(Path(model), dataset, window, classes), options)
+        return
     if earlier:
         window, seed = window or earlier.window, earlier.trained_on.seed if seed is None else seed
+    check_epochs(names, dataset, window, epochs)
+    epochs = epochs or (earlier.trained_on.epochs if earlier else None)
     for name in names:
-        export_model(*load_or_train(name, source, dataset, window, seed), options)
+        export_model(*load_or_train(name, source, dataset, window, seed, epochs), options)
 
 
 if __name__ == "__main__":

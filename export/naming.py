@@ -11,7 +11,7 @@ from runtime import Card
 from runtime.atomic import numbered
 from runtime.model import MODELS
 from runtime.model_file import read_model_file
-from train.runs import data_paths
+from train.runs import data_paths, short_name
 
 SHORT_NAMES = {"float32": "float", "float16": "fp16", "int8": "int8"}
 
@@ -25,16 +25,18 @@ def _candidates(card: Card, options: ExportOptions) -> Iterator[Path]:
     size = ".small" if options.compress else ""
     target = "" if options.target == DEFAULT_TARGET else f".{options.target}"
     ending = f"{size}.{SHORT_NAMES[options.precision]}{target}.onnx"
-    yield MODELS / f"{card.model}{ending}"
+    yield MODELS / f"{short_name(card.model)}{ending}"
     for origin in numbered(Path(safe_name(card.trained_on.data))):
-        yield MODELS / f"{card.model}.{origin}{ending}"
+        yield MODELS / f"{short_name(card.model)}.{origin}{ending}"
 
 
 def _is_same_origin(path: Path, card: Card) -> bool:
-    """Tell whether the file is from the same data and device, which may have gained recordings since."""
+    """Tell whether the file is of the same model, data and device, which may have gained recordings since."""
     try:
         other = read_model_file(path).card
     except UserError:
+        return False
+    if other.model != card.model and not other.compression:  # A distilled file names its student.
         return False
     if (other.trained_on.data, other.trained_on.simulated) != (card.trained_on.data, card.trained_on.simulated):
         return False

@@ -25,6 +25,9 @@ class Origin(Struct, frozen=True):
     simulated: bool
     seed: int
     windows: int
+    epochs: int | None = None  # Of a network.
+    recordings: bytes = b""  # Short hashes of those that were trained or validated on, by which they are known again.
+    adopted: bool = False  # The model was made elsewhere, and this data only set its alarm and its familiar range.
 
 
 class TrainingRange(Struct, frozen=True):
@@ -96,6 +99,7 @@ class Card(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # What a user should know about this model, such as the credit for a pretrained part.
     known_answers: Annotated[tuple[KnownAnswer, ...], Meta(max_length=64)] = ()
     tolerance: Annotated[float, Meta(ge=0, le=0.25)] = 0.0
+    is_foreign: bool = False  # The graph, or a part of it, comes from an exporter other than powerrt's.
 
     @property
     def default_hop(self) -> int:
@@ -105,7 +109,8 @@ class Card(Struct, frozen=True, kw_only=True):
     def describe(self) -> str:
         """Return one line that names the model, its precision, its input and its training data."""
         data = "simulated data" if self.trained_on.simulated else self.trained_on.data
-        return f"{self.model}, {self.precision}, {self.window} samples at {self.rate_hz:g} Hz, trained on {data}"
+        origin = f"made elsewhere and checked on {data}" if self.trained_on.adopted else f"trained on {data}"
+        return f"{self.model}, {self.precision}, {self.window} samples at {self.rate_hz:g} Hz, {origin}"
 
 
 class _Version(Struct):

@@ -129,7 +129,7 @@ def steady(level, size, seed=0, noise=0.03):
 def baseline_of(*pieces, rate_hz=1.0, unit="W", budget=1.0, target="cpu"):
     """`baseline` with its default layout, learnt from one recording per piece. Gives the export and its split."""
     recordings = (Recording(str(n), each, rate_hz, unit, labels=((0, "normal"),)) for n, each in enumerate(pieces))
-    data = lay_out(dataset(*recordings, hostile=()), "baseline", None)
+    data = lay_out(dataset(*recordings, hostile=()), MODELS["baseline"], None)
     split = prepare(data, data.default_window, normal_only=True)
     return build(fit("baseline", split, 42), split, target, false_alarms=budget), split
 

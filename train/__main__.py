@@ -8,7 +8,7 @@ from typer import Context, Option
 from firmware_bridge.cli import new_app, option_group, run_app
 from firmware_bridge.text import printable
 from train.data.sources import Source
-from train.options import Device, FalseAlarms, Model, Seed, Window, data_options
+from train.options import Device, Epochs, FalseAlarms, Model, Seed, Window, data_options
 
 app = new_app()
 
@@ -21,6 +21,7 @@ def train(
     model: Model = "edge",
     window: Window = None,
     seed: Seed = None,
+    epochs: Epochs = None,
     device: Device = None,
 ) -> None:
     """Fit a detector and keep it under runs/."""
@@ -29,12 +30,13 @@ def train(
     from train.evaluation import evaluate
     from train.evaluation.describe import shortcomings
     from train.models import chosen_models
-    from train.runs import load_or_train, resolve_source
+    from train.runs import check_epochs, load_or_train, resolve_source
 
     names = chosen_models(model)
     source, dataset, _ = resolve_source(asked, device)
+    check_epochs(names, dataset, window, epochs)
     for name in names:
-        fitted, split = load_or_train(name, source, dataset, window, seed)
+        fitted, split = load_or_train(name, source, dataset, window, seed, epochs)
         scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in fitted.card.accuracy.items())
         findings = ([f"accuracy on {scores}"] if scores else []) + shortcomings(evaluate(fitted, split.validation))
         findings += fitted.card.notes
@@ -50,7 +52,7 @@ def benchmark(
     device: Annotated[list[str] | None, Option(metavar="NAME", help="Those to test alone or to leave out.")] = None,
     seed: Annotated[list[int] | None, Option(min=0, max=2**31, metavar="N", help="By default 42, 43 and 44.")] = None,
     folds: Annotated[int | None, Option(min=0, max=20, metavar="N", help="By default 5; 0 for none.")] = None,
-    epochs: Annotated[int | None, Option(min=1, metavar="N", help="By default 20.")] = None,
+    epochs: Epochs = None,
     quick: Annotated[bool, Option("--quick", help="A thin slice of the grid, in a few minutes.")] = False,
     as_published: Annotated[bool, Option("--as-published", help="The paper's protocol, leaks and all.")] = False,
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="Parallel jobs; by default one per core.")] = None,

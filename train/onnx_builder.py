@@ -1,6 +1,7 @@
 """Builds ONNX graphs, and runs them as functions of arrays."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from runtime.engines.onnxruntime_cpu import open_session
 from train.tree_ensemble import Trees, as_ensemble
 
 Value = ir.Value
+Rewrite = Callable[[ir.Node], Value]
 OPSETS = {"": 18, "ai.onnx.ml": 5, "com.microsoft": 1}
 IR_VERSION = 10  # This is the newest that ONNX Runtime 1.23 reads.
 
@@ -28,6 +30,7 @@ class Graph:
         self.window = window
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(OPSETS), name="powerrt")
         self._builder = onnxscript.GraphBuilder(self._graph)
+        self._inlined = count()
         self.op = self._builder.op
         self.ml = self._builder.opset("ai.onnx.ml", OPSETS["ai.onnx.ml"])
         self.ort = self._builder.opset("com.microsoft", OPSETS["com.microsoft"])
@@ -61,6 +64,31 @@ class Graph:
     def sum_trees(self, features: Value, trees: Trees) -> Value:
         """Return the sum [batch, classes] of the scores of the leaves that each window reaches."""
         return as_ensemble(self, features, trees)
+
+    def inline(self, model: onnx.ModelProto, x: Value, rewrites: Mapping[str, Rewrite] = {}) -> Value:
+        """Add another exporter's graph on the input `x`, and return its first output.
+
+        `rewrites` has, by operator, a function that adds other nodes for a node's last output.
+        """
+        inner, versions = ir.from_proto(model).graph, self._graph.opset_imports
+        result, nodes, weights = inner.outputs[0], list(inner), list(inner.initializers.values())
+        for domain, version in inner.opset_imports.items():
+            versions[domain] = max(version, versions.get(domain, 0))
+        inner.outputs.clear()
+        inner.inputs[0].replace_all_uses_with(x)
+        inner.initializers.clear()
+        inner.remove(nodes)
+        for value in (*weights, *(each for node in nodes for each in node.outputs if each.name)):
+            value.name = f"i{next(self._inlined)}"
+            value.shape = value.shape if value.const_value is not None else None  # It may hold a fixed batch size.
+        for value in weights:
+            self._graph.register_initializer(value)
+        for node in nodes:
+            self._graph.append(node)
+            if node.op_type in rewrites:
+                node.outputs[-1].replace_all_uses_with(rewritten := rewrites[node.op_type](node))
+                result = rewritten if result is node.outputs[-1] else result
+        return result
 
     def finish(self, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes these float32 `outputs`, without the nodes that they do not need."""

@@ -9,7 +9,11 @@ from firmware_bridge.cli import option_group, reading_settings
 from firmware_bridge.text import valid_unicode
 from train.data.sources import READING_FIELDS, Source
 
-Model = Annotated[str, Option(metavar="NAME", help="edge, baseline, one of the paper's such as cnn_rf, or all.")]
+Model = Annotated[
+    str,
+    Option(metavar="NAME|FILE.py:NAME", help="edge, baseline, one of the paper's such as cnn_rf, all, or your own."),
+]
+Epochs = Annotated[int | None, Option(min=1, metavar="N", help="For a network; by default 20.")]
 Window = Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default 1.5 s, or 2 min on a plug.")]
 Seed = Annotated[int | None, Option(min=0, max=2**31, metavar="N", help="By default 42.")]
 FalseAlarms = Annotated[float, Option(min=1e-6, metavar="N", help="The budget of false alarms per day.")]

@@ -1,7 +1,11 @@
 """Shows progress on stderr."""
 
+import contextlib
+import io
+import logging
 import multiprocessing
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import rich.progress
@@ -39,3 +43,19 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
         if hidden
         else rich.progress.track(items, escape(printable(description)), total, console=CONSOLE, transient=True)
     )
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silence the advice and the progress that stock exporters and quantizers print."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from firmware_bridge import UserError
+from firmware_bridge.files import safe_name
 from firmware_bridge.text import valid_unicode
 from firmware_bridge.units import same_rate
 from runtime import Card
@@ -24,11 +26,12 @@ from runtime.card import read_card
 from train.data import Dataset, Split
 from train.data.sources import READING_FIELDS, SIMULATED, Source, load_source
 from train.evaluation.describe import with_held_out_results
-from train.models import MODELS
+from train.models import MODELS, ModelSpec, card_name, spec_of
 from train.models.estimator import EstimatorHead
-from train.models.fit import fit, prepare, recipe_key
+from train.models.fit import EPOCHS, fit, prepare, recipe_key
 from train.models.fitted import FittedModel
 from train.models.layout import lay_out
+from train.models.own.graph import ForeignGraph
 from train.progress import log
 
 RUNS = Path("runs")
@@ -37,27 +40,39 @@ HEAD_KEYS = "head keys"  # This entry of the weights lists those of the head. Wi
 
 
 def load_or_train(
-    name: str, source: Source, data: Dataset, window: int | None, seed: int | None
+    name: str, source: Source, data: Dataset, window: int | None, seed: int | None, epochs: int | None = None
 ) -> tuple[FittedModel, Split]:
     """Return the run with these settings on this very data, and its split. It is trained now if there is none."""
-    laid_out, seed = lay_out(data, name, window), SEED if seed is None else seed
-    split = prepare(laid_out, window := laid_out.default_window, MODELS[name].normal_only)
+    laid_out, seed = lay_out(data, spec_of(name, data, window), window), SEED if seed is None else seed
+    spec = spec_of(name, data, window := laid_out.default_window)
+    split, epochs = prepare(laid_out, window, spec.normal_only), (spec.encoder.has_epochs and epochs) or EPOCHS
     origin = f"simulated-{data.digest[:10]}" if data.simulated else data.digest[:10]
-    folder = RUNS / f"{name}-{origin}-w{window}-s{seed}-r{recipe_key(name)}"
+    folder = RUNS / f"{short_name(card_name(name))}-{origin}-w{window}-s{seed}-r{recipe_key(spec, epochs)}"
     with locked(folder.name):  # Another command that wants this run waits here, and then takes it.
         if folder.exists():
             log(f"Taking the run {folder}")
-            model = read_run(folder)
+            model = read_run(folder, spec)
             # This makes it the newest run, and follows the data if that has moved.
             write_atomic(folder / "source.json", _encode_source(source))
             return model, split
         log(f"Training {name} on {data.name}: {len(split.train):,} windows of {window} samples")
         began = time.perf_counter()
-        model = fit(name, split, seed)
+        model = fit(name, split, seed, epochs, spec)
         model = dataclasses.replace(model, card=with_held_out_results(model, split))
         write_run(folder, model, source)
     log(f"Wrote the run {folder} in {time.perf_counter() - began:.1f} s")
     return model, split
+
+
+def check_epochs(names: list[str], data: Dataset, window: int | None, epochs: int | None) -> None:
+    """Refuse `--epochs` if none of the named models is a network."""
+    if epochs and not any(spec_of(name, data, window).encoder.has_epochs for name in names):
+        raise UserError(f"--epochs has no effect on {card_name(names[0])}, which is no network; leave it out")
+
+
+def short_name(model: str) -> str:
+    """Return a card's name for its model as the start of a file's name: "tcn" for tcn.py:tcn or for tcn.onnx."""
+    return safe_name("-".join(dict.fromkeys(re.sub(r"(?i)\.onnx$", "", model).split(".py:"))))
 
 
 def locked(name: str) -> FileLock:
@@ -120,19 +135,25 @@ def write_run(folder: Path, model: FittedModel, source: Source) -> None:
         "source.json": _encode_source(source),  # It is kept out of the card, so that no model file names a path.
     }
     read_card(files["card.json"], "the new model")  # A run that could not be read again is not written.
-    if isinstance(model.head, EstimatorHead):
-        files["head.onnx"] = model.head.converted.SerializeToString()
+    for name, part in ("encoder.onnx", model.encoder), ("head.onnx", model.head):
+        if isinstance(part, ForeignGraph | EstimatorHead):
+            files[name] = part.converted.SerializeToString()
     write_atomic(folder, files)
 
 
-def read_run(folder: Path) -> FittedModel:
-    """Read a run's arrays back into the parts that the table of models gives for it."""
+def read_run(folder: Path, spec: ModelSpec | None = None) -> FittedModel:
+    """Read a run's arrays back into the parts of `spec`, by default those that the table of models gives for it."""
     remedy = "delete it, and it will be trained again"
     card = read_card((folder / "card.json").read_bytes(), f"the run {folder}", remedy)
     try:
-        (encoder, head), weights = MODELS[card.model].parts(card.for_slow_plug), dict(np.load(folder / "weights.npz"))
+        encoder, head = (spec or MODELS[card.model]).parts(card.for_slow_plug)
+        weights = dict(np.load(folder / "weights.npz"))
         own = {key: weights[key] for key in weights.pop(HEAD_KEYS)} if HEAD_KEYS in weights else weights
         head = dataclasses.replace(head, weights=own)
+        if isinstance(encoder, ForeignGraph):
+            encoder = dataclasses.replace(
+                encoder, converted=onnx.load_from_string((folder / "encoder.onnx").read_bytes())
+            )
         if isinstance(head, EstimatorHead):
             head = dataclasses.replace(head, converted=onnx.load_from_string((folder / "head.onnx").read_bytes()))
     except (OSError, KeyError, ValueError, EOFError, BadZipFile, DecodeError):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench.peers.features import numpy_features, torch_features
-from bench.peers.graphs import StockModule, quantized, stock_onnx, with_head
+from bench.peers.graphs import StockModule, quantized, with_head
 from bench.peers.runners import as_cuda_graph, on_onnx_runtime, on_openvino, on_our_cuda_engine, openvino_precisions
 from runtime import Predict
 from train.data import Windows
@@ -11,6 +11,8 @@ from train.models.estimator import EstimatorHead
 from train.models.fitted import FittedModel
 from train.models.networks import Network
 from train.models.networks.modules import as_numpy_function
+from train.models.own.graph import ForeignGraph
+from train.models.own.module import stock_onnx
 from train.models.svm import Svm
 
 CUDA = "CUDAExecutionProvider"
@@ -19,24 +21,31 @@ CUDA = "CUDAExecutionProvider"
 def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
     """Return the CPU's peers by name. Each gives a score per class, of which the highest is the label."""
     card = fitted.card
-    if not isinstance(fitted.encoder, Network):
+    if not isinstance(fitted.encoder, Network | ForeignGraph):
         features = numpy_features(card.rate_hz)
         return {
             "NumPy + scikit-learn": chain(features, scikit_learn(fitted, train)),
             "NumPy + skl2onnx": chain(features, stock_head(fitted)),
         }
-    pytorch, stock = as_numpy_function(StockModule(fitted), "cpu"), stock_onnx(StockModule(fitted), card.window)
+    if isinstance(fitted.encoder, ForeignGraph):  # A run keeps no user's code, so PyTorch cannot take part.
+        pytorch, stock = {}, fitted.encoder.converted
+    else:
+        pytorch = {"PyTorch": as_numpy_function(StockModule(fitted), "cpu")}
+        stock = stock_onnx(StockModule(fitted), card.window)
     graphs, openvino = {"float": stock} | quantized(stock, train), {}
     for precision in openvino_precisions():
         openvino[f"OpenVINO {precision}"] = on_openvino(stock, precision)
         openvino[f"OpenVINO INT8 and {precision}"] = on_openvino(graphs["static INT8"], precision)
     if isinstance(fitted.head, EstimatorHead):
-        peers, head = {"PyTorch + scikit-learn": chain(pytorch, scikit_learn(fitted, train))}, stock_head(fitted)
+        peers, head = (
+            {"PyTorch + scikit-learn": chain(pytorch["PyTorch"], scikit_learn(fitted, train))},
+            stock_head(fitted),
+        )
         for name, graph in graphs.items():
             peers[f"ONNX Runtime {name} + skl2onnx"] = on_onnx_runtime(with_head(graph, fitted))
         return peers | {f"{name} + skl2onnx": chain(run, head) for name, run in openvino.items()}
     peers = {f"ONNX Runtime {name}": on_onnx_runtime(graph) for name, graph in graphs.items()}
-    return {"PyTorch": pytorch} | peers | openvino
+    return pytorch | peers | openvino
 
 
 def gpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:

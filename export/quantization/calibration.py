@@ -7,12 +7,10 @@ from runtime.engines.onnxruntime_cpu import open_session
 from train.data import Windows
 from train.models.networks import Network
 
-WINDOWS = 256
 
-
-def calibrate(network: Network, train: Windows) -> dict[str, Range]:
+def calibrate(network: Network, examples: Windows) -> dict[str, Range]:
     """Return the best range for the input of each layer that can be quantized, by the layer's name."""
-    embedding(g := OrtFloatLayers(train.length), network)
+    embedding(g := OrtFloatLayers(examples.length), network)
     session = open_session(g.finish(g.inputs).SerializeToString())
-    activations = session.run(None, {"samples": train.subsample(WINDOWS).samples()})
+    activations = session.run(None, {"samples": examples.samples()})
     return {name: best_range(values) for name, values in zip(g.inputs, activations, strict=True)}

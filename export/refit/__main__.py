@@ -25,7 +25,7 @@ from runtime.watch.resampling import Resampler
 from train.data import Span, Split, make_windows
 from train.data.sources import load_source
 from train.models import MODELS
-from train.models.fit import MAX_WINDOWS, fit, prepare
+from train.models.fit import EPOCHS, MAX_WINDOWS, fit, prepare
 from train.models.layout import lay_out
 from train.runs import source_of
 
@@ -43,12 +43,17 @@ def refit() -> None:
     if card.compression or card.model not in MODELS:
         raise UserError("only a whole model of powerrt's own can be updated; add the alarms to its data, and export it")
     assert card.alarm
-    data = lay_out(load_source(source_of(card)), card.model, card.window)
+    data = lay_out(load_source(source_of(card)), MODELS[card.model], card.window)
     split = _with_normal(prepare(data, card.window, MODELS[card.model].normal_only), list(normal.values()), card)
     with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         budget, out = card.alarm.false_alarms_per_day, Path(scratch, "update.onnx")
         options = ExportOptions(card.target, card.precision, false_alarms=budget, out=out)
-        model = load(export_model(fit(card.model, split, card.trained_on.seed), split, options), "cpu")
+        model = load(
+            export_model(
+                fit(card.model, split, card.trained_on.seed, card.trained_on.epochs or EPOCHS), split, options
+            ),
+            "cpu",
+        )
         content = out.read_bytes()
     if missed := _listed(number for number, each in attacks.items() if not _alarms(model, each)):
         raise UserError(

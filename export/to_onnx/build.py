@@ -7,6 +7,7 @@ import onnx
 
 from export.quantization.calibration import calibrate
 from export.targets import DEFAULT_TARGET, TARGETS
+from export.to_onnx.foreign import add_foreign
 from export.to_onnx.heads import head_probabilities
 from export.to_onnx.known_answers import TOLERANCES, known_answers
 from export.to_onnx.layers.base import Layers
@@ -19,6 +20,10 @@ from train.evaluation.describe import with_held_out_results
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 from train.models.fitted import Features, FittedModel
 from train.models.networks import Network
+from train.models.own.estimator import OwnEstimator
+from train.models.own.graph import ForeignGraph
+
+CALIBRATION_WINDOWS = 256
 
 
 class ExportedModel(NamedTuple):
@@ -39,6 +44,8 @@ def build(
     graph, layers = emit(fitted, split.train, TARGETS[target].layers[precision])
     if set(layers.values()) == {"float32"}:  # The asked precision applies to none of its layers.
         precision = "float32"
+    elif "int8" in layers.values():  # An adopted graph may have come quantized.
+        precision = "int8"
     card = msgspec.structs.replace(fitted.card, target=target, precision=precision, layers=layers)
     model = Model(card, OrtEngine(open_session(graph.SerializeToString()), card), card.model)
     tolerance = TOLERANCES[precision]
@@ -50,14 +57,21 @@ def build(
 def emit(fitted: FittedModel, train: Windows, arithmetic: type[Layers]) -> tuple[onnx.ModelProto, dict[str, str]]:
     """Return the graph in this kind of arithmetic, and the precision of each of its layers."""
     card, encoder = fitted.card, fitted.encoder
+    examples, is_real = train.subsample(CALIBRATION_WINDOWS), None
+    ranges = calibrate(encoder, examples) if isinstance(encoder, Network) and arithmetic.precision == "int8" else None
+    g = arithmetic(card.window, ranges)
     if isinstance(encoder, Network):
-        ranges = calibrate(encoder, train) if arithmetic.precision == "int8" else None
-        x, is_real = embedding(g := arithmetic(card.window, ranges), encoder)
+        x, is_real = embedding(g, encoder)
+    elif isinstance(encoder, ForeignGraph):
+        x = add_foreign(g, g.samples, encoder.converted, examples.samples(), fitted.head.function(card))
     else:
         assert isinstance(encoder, Features)
-        x, is_real = encoder.graph(g := arithmetic(card.window), card), None
-        g.precisions["features"] = "float32"
-    graph = g.finish(g.outputs(head_probabilities(g, x, fitted, is_real), len(card.classes)))
+        x, g.precisions["features"] = encoder.graph(g, card), "float32"
+    if isinstance(fitted.head, OwnEstimator):
+        probabilities = add_foreign(g, x, fitted.head.converted, examples.map(fitted.embed), lambda scores: scores)
+    else:
+        probabilities = head_probabilities(g, x, fitted, is_real)
+    graph = g.finish(g.outputs(probabilities, len(card.classes)))
     shape: list[str | int] = ["batch", len(card.classes)]
     graph.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape))
     return graph, g.precisions

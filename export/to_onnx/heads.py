@@ -5,12 +5,11 @@ from numpy.typing import NDArray
 
 from export.to_onnx.folding import linear
 from export.to_onnx.layers.base import Layers
-from export.to_onnx.trees import round_leaves
+from export.to_onnx.trees import tree_probabilities
 from train.models.fitted import FittedModel, GraphHead
 from train.models.networks import Linear
 from train.models.trees import TreeHead
 from train.onnx_builder import Value
-from train.tree_ensemble import Trees
 
 
 def head_probabilities(g: Layers, x: Value, model: FittedModel, is_real: NDArray[np.bool_] | None) -> Value:
@@ -27,14 +26,3 @@ def head_probabilities(g: Layers, x: Value, model: FittedModel, is_real: NDArray
     assert isinstance(head, GraphHead)
     g.precisions[head.layer_name] = "float32"
     return head.graph(g, x if columns is None else g.op.Gather(x, g.constant(columns, np.int64), axis=1), model.card)
-
-
-def tree_probabilities(g: Layers, features: Value, trees: Trees) -> Value:
-    """Add a forest or boosted trees, and return their probabilities [batch, classes]."""
-    g.precisions["tree thresholds"] = g.precisions["tree leaves"] = "float32"
-    if g.precision == "int8":
-        trees, g.precisions["tree leaves"] = round_leaves(trees), "8-bit values, shared between leaves"
-    if trees.base is not None:
-        return g.op.Softmax(g.op.Add(g.sum_trees(features, trees), g.constant(trees.base)))
-    # Whole multiples of 2 ** -24 add exactly in any order, so no sum passes 1 and every engine sees the same ties.
-    return g.sum_trees(features, trees._replace(scores=np.floor(np.maximum(trees.scores, 0) * 2**24) / 2**24))

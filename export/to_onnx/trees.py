@@ -1,10 +1,26 @@
 """Rewrites decision trees for export: with 8-bit leaves, or as tensor operations for a GPU."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
 from train.onnx_builder import Graph, Value
 from train.tree_ensemble import Trees
+
+if TYPE_CHECKING:
+    from export.to_onnx.layers.base import Layers
+
+
+def tree_probabilities(g: "Layers", features: Value, trees: Trees) -> Value:
+    """Add a forest or boosted trees, and return their probabilities [batch, classes]."""
+    g.precisions["tree thresholds"] = g.precisions["tree leaves"] = "float32"
+    if g.precision == "int8":
+        trees, g.precisions["tree leaves"] = round_leaves(trees), "8-bit values, shared between leaves"
+    if trees.base is not None:
+        return g.op.Softmax(g.op.Add(g.sum_trees(features, trees), g.constant(trees.base)))
+    # Whole multiples of 2 ** -24 add exactly in any order, so no sum passes 1 and every engine sees the same ties.
+    return g.sum_trees(features, trees._replace(scores=np.floor(np.maximum(trees.scores, 0) * 2**24) / 2**24))
 
 
 def round_leaves(trees: Trees) -> Trees:

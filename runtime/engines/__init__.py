@@ -1,7 +1,8 @@
 """The engines that run model files. A target is a kind of file, and an engine is what runs it.
 
 An engine is a module with two functions. `check()` raises `UserError` if it cannot run on this machine, and
-`start(file, threads)` returns an `Engine` for a `ModelFile`.
+`start(file, threads)` returns an `Engine` for a `ModelFile`. It may also have `time_layers(file, windows)`, which
+returns a list of `Layer`s.
 """
 
 from importlib import import_module
@@ -36,6 +37,14 @@ ENGINES = {
 
 class Unsuitable(UserError):
     """An engine cannot run on this machine, or cannot run a file that may be sound."""
+
+
+class Layer(NamedTuple):
+    """One step of a graph as an engine runs it."""
+
+    operators: str
+    shape: tuple[int, ...]  # Of its result, for one window.
+    time: float  # In any unit, the same for all the layers of a graph.
 
 
 class Engine(Protocol):

@@ -16,7 +16,7 @@ from runtime.profiling.hardware import describe_machine
 from runtime.profiling.timing import measure
 from train.benchmark import protocols
 from train.benchmark.adaptation import short_stretch, with_second_sensors
-from train.benchmark.reference_models import Reference, spec_of
+from train.benchmark.reference_models import REFERENCE_MODELS, Reference, is_normal_only, model_of
 from train.data import Dataset, Split
 from train.data.leakage import check_leakage, seen_in
 from train.evaluation import Scorer, evaluate
@@ -67,7 +67,7 @@ class Result(Struct):
 
 def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     """Run on one thread, so that neither the machine's size nor the number of jobs changes a result."""
-    normal_only = spec_of(experiment.model).normal_only
+    normal_only = is_normal_only(experiment.model)
     parts = for_model(_split(data, experiment), normal_only)
     try:
         check_enough(parts, normal_only)
@@ -80,11 +80,11 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
-        return _score(parts, experiment, _spec(data, experiment))
+        return _score(parts, experiment, _spec(data, experiment, parts))
 
 
 def _split(data: Dataset, experiment: Experiment) -> Split:
-    data = lay_out(data, experiment.model, experiment.window)
+    data = lay_out(data, model_of(experiment.model, data, experiment.window), experiment.window)
     where, fold = (data, experiment.regime, experiment.device, data.default_window), experiment.fold
     if experiment.regime == "adapt":
         parts = short_stretch(data.only(experiment.device or ""), data.default_window, experiment.seed)
@@ -99,9 +99,9 @@ def _split(data: Dataset, experiment: Experiment) -> Split:
     return Split(*(part.subsample(experiment.max_windows) for part in parts)) if experiment.max_windows else parts
 
 
-def _spec(data: Dataset, experiment: Experiment) -> ModelSpec | Reference:
-    if isinstance(spec := spec_of(experiment.model), Reference):
-        return spec
+def _spec(data: Dataset, experiment: Experiment, parts: Split) -> ModelSpec | Reference:
+    if not (spec := model_of(experiment.model, parts.train.data, parts.train.length)):
+        return REFERENCE_MODELS[experiment.model]
     if experiment.as_published and isinstance(spec.head, Svm):
         return spec._replace(head=replace(spec.head, standardise=False))
     was_pretrained_here = spec is MODELS["baseline"] and not onset_detector(data)

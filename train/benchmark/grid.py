@@ -15,7 +15,7 @@ from runtime.atomic import write_atomic
 from runtime.profiling.hardware import cores
 from train.benchmark.experiment import Experiment, Result, run_experiment
 from train.benchmark.protocols import BY_DEVICE, ON_REQUEST, REGIMES, regimes_of
-from train.benchmark.reference_models import REFERENCE_MODELS, spec_of
+from train.benchmark.reference_models import REFERENCE_MODELS, is_normal_only, model_of
 from train.data import Dataset, make_windows
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY
 from train.models import MODELS, chosen_models
@@ -60,12 +60,12 @@ def plan(
         raise UserError(f"{', '.join(REFERENCE_MODELS)} have no card, and so cannot be calibrated; leave them out")
     if folds == 1:
         raise UserError("--folds 1 leaves nothing to train on; give 2 or more, or 0 for none")
-    normal_only = [name for name in names if spec_of(name).normal_only]
+    normal_only = [name for name in names if is_normal_only(name)]
     if regimes == ["adapt"] and models and len(normal_only) < len(names):
         raise UserError("the regime adapt has no attacks to learn from; leave --model out, or name baseline")
     if not as_published:
         prepare(data, window or data.default_window, len(normal_only) == len(names))
-    able = {"adapt": normal_only or ["baseline"], "calibrate": [name for name in names if name in MODELS]}
+    able = {"adapt": normal_only or ["baseline"], "calibrate": [name for name in names if name not in REFERENCE_MODELS]}
     turns = devices or data.device_names[: 1 if quick else None]
     chosen_seeds = seeds or list(QUICK_SEEDS if quick else SEEDS)
     folds = (QUICK_FOLDS if quick else FOLDS) if folds is None else folds
@@ -86,7 +86,9 @@ def run_grid(
     data: Dataset, grid: list[Experiment], jobs: int | None = None, scheduler: str | None = None
 ) -> list[Result]:
     """Return each experiment's result. Those that are not stored yet are run in parallel, the longest first."""
-    results = {each: result for each in grid if (result := _stored(data, each))}
+    recipes = {pair: recipe_key(model_of(pair[0], data, pair[1])) for pair in {(e.model, e.window) for e in grid}}
+    paths = {each: _path(recipes[each.model, each.window], data, each) for each in grid}
+    results = {each: result for each in grid if (result := _stored(paths[each]))}
     seconds = _estimates(data, [each for each in grid if each not in results])
     with ExitStack() as stack:
         jobs = _join_cluster(stack, scheduler, data) if scheduler and seconds else jobs or cores()
@@ -95,7 +97,7 @@ def run_grid(
         parallel = joblib.Parallel(-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
         calls = (joblib.delayed(run_experiment)(data, each) for each in sorted(seconds, key=lambda e: -seconds[e]))
         for result in track(parallel(calls), "Experiments", len(seconds)):
-            write_atomic(_path(data, result.experiment), msgspec.json.encode(result))
+            write_atomic(paths[result.experiment], msgspec.json.encode(result))
             results[result.experiment] = result
             if not CONSOLE.is_terminal:
                 log(f"{len(results)} of {len(grid)} done")
@@ -126,12 +128,12 @@ def _estimates(data: Dataset, grid: list[Experiment]) -> dict[Experiment, float]
     return seconds
 
 
-def _path(data: Dataset, experiment: Experiment) -> Path:
-    key = hashlib.sha256(msgspec.json.encode([recipe_key(experiment.model), data.digest, experiment])).hexdigest()
+def _path(recipe: str, data: Dataset, experiment: Experiment) -> Path:
+    key = hashlib.sha256(msgspec.json.encode([recipe, data.digest, experiment])).hexdigest()
     return RESULTS / f"{key[:24]}.json"
 
 
-def _stored(data: Dataset, experiment: Experiment) -> Result | None:
+def _stored(path: Path) -> Result | None:
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode(_path(data, experiment).read_bytes(), type=Result)
+        return msgspec.json.decode(path.read_bytes(), type=Result)
     return None

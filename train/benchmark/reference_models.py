@@ -8,10 +8,10 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 from firmware_bridge import Floats
 from runtime import Predict
-from train.data import Split, Windows, make_windows
+from train.data import Dataset, Split, Windows, make_windows
 from train.data.splits import merge_adjacent
 from train.features.paper import NAMES, paper_features
-from train.models import MODELS, ModelSpec
+from train.models import MODELS, ModelSpec, spec_of
 from train.onnx_builder import graph_function
 
 
@@ -52,6 +52,12 @@ class Reference(NamedTuple):
 REFERENCE_MODELS = {"powerids_rf": Reference(powerids_rf), "isolation_forest": Reference(isolation_forest, True)}
 
 
-def spec_of(name: str) -> ModelSpec | Reference:
-    """Return one of our models or a reference model by name."""
-    return REFERENCE_MODELS.get(name) or MODELS[name]
+def model_of(name: str, data: Dataset, window: int | None) -> ModelSpec | None:
+    """Return one of our models or of the user's, or None for a reference model."""
+    return None if name in REFERENCE_MODELS else spec_of(name, data, window)
+
+
+def is_normal_only(name: str) -> bool:
+    """Tell whether the named model learns from normal windows alone."""
+    spec = REFERENCE_MODELS.get(name) or MODELS.get(name)
+    return bool(spec and spec.normal_only)

@@ -27,7 +27,7 @@ FORESTS = (Forest(30, 14), Forest(10, 12), Forest(4, 8))
 
 def smaller_versions(model: FittedModel, split: Split) -> list[Callable[[], FittedModel]]:
     """Return functions that each make one version, so that the caller can show progress."""
-    if MODELS[model.card.model].normal_only:
+    if model.card.model in MODELS and MODELS[model.card.model].normal_only:
         raise UserError(f"{model.card.model} has no hostile examples to teach a student; export it as it is")
     makers: list[Callable[[], FittedModel]] = []
     match model.encoder, model.head:

@@ -42,7 +42,7 @@ def distil(teacher: FittedModel, transfer_set: Windows, student: str) -> FittedM
     """Fit the named student on the teacher's labels."""
     prefixes, head = STUDENTS[student]
     names = [name for name in multiscale_features(Graph(transfer_set.length)) if name.startswith(prefixes)]
-    card = msgspec.structs.replace(teacher.card, model="edge")
+    card = msgspec.structs.replace(teacher.card, model="edge", is_foreign=False)
     model = FittedModel(card, Features(multiscale_features).select(names), head)
     note = f"distilled from {teacher.card.model}: {head.rounds} rounds of {head.leaves} leaves, {student}"
     return with_compression_note(replace(model, head=head.fit_windows(model, transfer_set)), note)

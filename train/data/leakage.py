@@ -1,15 +1,19 @@
 """Finds held-out windows that training has seen, by their content and by their place in time."""
 
+from collections.abc import Iterable
+from hashlib import sha256
+
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge import UserError
+from firmware_bridge import Recording, UserError
 from train.data import Windows
 
 # A slow plug gives equal windows by chance, flat ones above all. Only this much detail proves a copy.
 DISTINCT_VALUES, CHANGES = 20, 200
 BASE = 0x9E3779B97F4A7C15  # Of the rolling polynomial hash, modulo 2 ** 64. It is odd, so it has an inverse.
 CHUNK = 1 << 16
+HASH_BYTES, MAX_SKETCHED = 4, 256  # A card's sketch of its recordings stays within 1.4 kB.
 
 
 def check_leakage(*parts: Windows) -> None:
@@ -62,3 +66,17 @@ def _copied_from(trained: Windows, held_out: Windows) -> NDArray[np.int64]:
 def _places(windows: Windows) -> NDArray[np.int64]:
     """Put all starts on one axis, with the recordings far apart."""
     return (windows.recordings << 40) + windows.starts
+
+
+def sketch(recordings: Iterable[Recording]) -> bytes:
+    """Join the short hashes of `recordings`, or the lowest of many, which are a fair sample of them."""
+    return b"".join(sorted(set(map(_short_hash, recordings)))[:MAX_SKETCHED])
+
+
+def is_in_sketch(recording: Recording, hashes: bytes) -> bool:
+    """Tell whether `sketch` was given these very samples."""
+    return _short_hash(recording) in (hashes[at : at + HASH_BYTES] for at in range(0, len(hashes), HASH_BYTES))
+
+
+def _short_hash(recording: Recording) -> bytes:
+    return sha256(np.ascontiguousarray(recording.samples).data).digest()[:HASH_BYTES]

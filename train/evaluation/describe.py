@@ -8,6 +8,7 @@ from runtime.card import Origin, TrainingRange
 from runtime.watch.explain import summary_statistics
 from runtime.watch.input_range import levels_and_stds
 from train.data import Split, Windows
+from train.data.leakage import sketch
 from train.evaluation import Evaluation, Predictor, evaluate
 from train.evaluation.states import describe_state, normal_states
 from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, fit_alarm_settings
@@ -15,9 +16,10 @@ from train.evaluation.thresholds import FALSE_ALARMS_PER_DAY, fit_alarm_settings
 ENDLESS = 2**40  # In samples.
 
 
-def make_card(model: str, train: Windows, seed: int) -> Card:
-    """Return the card of a model that is to learn from `train`."""
-    data = train.data
+def make_card(model: str, split: Split, seed: int, normal_only: bool = False) -> Card:
+    """Return the card of a model that is to learn from the training part, or from its normal windows alone."""
+    data, train = split.train.data, split.train.normal if normal_only else split.train
+    seen = [data.recordings[index] for index in np.union1d(train.recordings, split.validation.recordings)]
     return Card(
         model=model,
         classes=data.classes,
@@ -27,7 +29,7 @@ def make_card(model: str, train: Windows, seed: int) -> Card:
         hop=train.hop,
         rate_hz=data.rate_hz,
         unit=data.unit,
-        trained_on=Origin(data.name, data.digest, data.simulated, seed, len(train)),
+        trained_on=Origin(data.name, data.digest, data.simulated, seed, len(train), recordings=sketch(seen)),
         training_range=_training_range(train),
         normal=_normal_ranges(train.normal),
         states=tuple(describe_state(*each) for each in normal_states(train).items()),

@@ -32,14 +32,7 @@ class EstimatorHead(Head):
 
     def fit_features(self, features: Floats, labels: NDArray, seed: int) -> Self:
         """Return this head, fitted on features [n, k] and their labels [n]."""
-        from skl2onnx import to_onnx
-
-        estimator, example = self.estimator(seed).fit(features, labels), np.zeros_like(features[:1])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # It reads attributes of SVC that we leave unused.
-            opsets = {"": 18, "ai.onnx.ml": 3}
-            converted = to_onnx(estimator, example, "head", options={"zipmap": False}, target_opset=opsets)
-        return replace(self, converted=converted)
+        return replace(self, converted=convert(self.estimator(seed).fit(features, labels), features))
 
     def function(self, card: Card) -> Predict:
         return as_function(self.converted, "probabilities")
@@ -47,4 +40,19 @@ class EstimatorHead(Head):
     def attributes(self, op_type: str) -> dict:
         """Return the attributes of one node of the converted graph, which hold the estimator's arrays."""
         (node,) = (node for node in self.converted.graph.node if node.op_type == op_type)
-        return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        return attributes_of(node)
+
+
+def convert(estimator: BaseEstimator, features: Floats, avoided: set[str] | None = None) -> onnx.ModelProto:
+    """Return skl2onnx's graph of a classifier that was fitted on `features`, without the `avoided` operators."""
+    from skl2onnx import to_onnx
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # It reads attributes of SVC that we leave unused.
+        example, opsets = np.zeros_like(features[:1]), {"": 18, "ai.onnx.ml": 3}
+        return to_onnx(estimator, example, "head", options={"zipmap": False}, target_opset=opsets, black_op=avoided)
+
+
+def attributes_of(node: onnx.NodeProto) -> dict:
+    """Return a node's attributes by name."""
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}

@@ -14,7 +14,7 @@ from train.data.leakage import check_leakage
 from train.data.splits import SHARES, split
 from train.data.windows import is_usable
 from train.evaluation.describe import make_card
-from train.models import MODELS, REVISION, ModelSpec
+from train.models import REVISION, ModelSpec, card_name, spec_of
 from train.models.fitted import FittedModel
 from train.progress import log, log_names
 
@@ -76,17 +76,19 @@ def check_enough(parts: Split, normal_only: bool) -> None:
 
 def fit(name: str, parts: Split, seed: int, epochs: int = EPOCHS, spec: ModelSpec | None = None) -> FittedModel:
     """Fit the named model, or `spec` under that name."""
-    spec = spec or MODELS[name]
-    card = make_card(name, parts.train.normal if spec.normal_only else parts.train, seed)
-    card = msgspec.structs.replace(card, for_slow_plug=bool(spec.on_slow_plugs and parts.train.data.is_slow))
-    encoder, head = spec.parts(card.for_slow_plug)
+    spec = spec or spec_of(name, parts.train.data, parts.train.length)
+    encoder, head = spec.parts(for_slow_plug := bool(spec.on_slow_plugs and parts.train.data.is_slow))
+    card = make_card(card_name(name), parts, seed, spec.normal_only)
+    origin = msgspec.structs.replace(card.trained_on, epochs=epochs if encoder.has_epochs else None)
+    is_foreign = encoder.is_foreign or head.is_foreign
+    card = msgspec.structs.replace(card, for_slow_plug=for_slow_plug, trained_on=origin, is_foreign=is_foreign)
     return FittedModel(card, encoder.fit(card, parts, epochs), head).with_head(head, parts)
 
 
-def recipe_key(name: str) -> str:
+def recipe_key(spec: ModelSpec | None, epochs: int = EPOCHS) -> str:
     """Return a short hash of all that decides how a model is fitted. Stored results are reused only under it."""
-    settings = re.sub(r" at 0x\w+", "", repr(MODELS.get(name)))
-    return f"{zlib.crc32(f'{REVISION} {EPOCHS} {MAX_WINDOWS} {settings}'.encode()):08x}"
+    settings = re.sub(r" at 0x\w+", "", repr(spec))
+    return f"{zlib.crc32(f'{REVISION} {epochs} {MAX_WINDOWS} {settings}'.encode()):08x}"
 
 
 def _balanced(parts: Split, limit: int) -> Split:

@@ -25,6 +25,8 @@ class Part(ABC):
     """A stage of a model. A run stores the `weights` of both its parts in one file, so their keys must differ."""
 
     weights: Weights = field(default_factory=dict, kw_only=True)
+    is_foreign = False  # Another exporter writes its graph.
+    has_epochs = False
 
     @abstractmethod
     def function(self, card: Card) -> Predict:

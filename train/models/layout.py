@@ -6,19 +6,19 @@ from firmware_bridge import UserError
 from train.data import Dataset
 from train.data.splits import split
 from train.features.plug import TAIL_SECONDS, WINDOW_SECONDS, samples_per_second
-from train.models import MODELS
+from train.models import ModelSpec
 from train.models.fit import check_enough, for_model
 
 HOPS_PER_TAIL = 3
 
 
-def lay_out(data: Dataset, model: str, window: int | None) -> Dataset:
-    """Return `data` with the layout for `model`, around the user's `window` if there is one.
+def lay_out(data: Dataset, spec: ModelSpec | None, window: int | None) -> Dataset:
+    """Return `data` with the layout for a model, around the user's `window` if there is one.
 
     On a slow plug, windows overlap, since an attack may last only two of them. A model that can use them also gets
     the minutes before each tail, if the recordings are long enough for that.
     """
-    spec, is_table = MODELS.get(model), data.window and not data.tail
+    is_table = data.window and not data.tail
     usual = replace(data, window=window or data.default_window)
     if is_table or not data.is_slow:
         return usual

@@ -20,7 +20,7 @@ class TreeHead(EstimatorHead):
 
     def trees(self) -> Trees:
         """Return the fitted trees as arrays."""
-        return _read_trees(self.attributes("TreeEnsembleClassifier"))
+        return read_trees(self.attributes("TreeEnsembleClassifier"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,8 @@ class BoostedTrees(TreeHead):
         return self.fit_features(windows.map(with_sensor_drift(model.embed, windows, seed)), windows.labels, seed)
 
 
-def _read_trees(node: dict) -> Trees:
+def read_trees(node: dict) -> Trees:
+    """Return the trees that the attributes of skl2onnx's TreeEnsembleClassifier hold."""
     tree, number = np.array(node["nodes_treeids"]), np.array(node["nodes_nodeids"])
     keys = (tree << 32) + number
     order = np.argsort(keys)

@@ -8,7 +8,8 @@ import platform
 import sys
 from importlib.util import find_spec
 
-from runtime.engines import Engine, Unsuitable
+from firmware_bridge import Floats
+from runtime.engines import Engine, Layer, Unsuitable
 from runtime.model_file import ModelFile
 
 
@@ -31,3 +32,10 @@ def start(file: ModelFile, threads: int) -> Engine:
 
         write_program(key, program := compile_file(file))
     return Executable(program) if threads == 1 else Threaded(program, threads)
+
+
+def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
+    """Time each layer of `file` on one window at a time."""
+    from runtime.engines.native import profiler
+
+    return profiler.time_layers(file, windows)

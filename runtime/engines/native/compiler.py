@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -15,13 +17,15 @@ from runtime.engines.native.codegen.function import FLOAT, I32, I64, POINTER, Va
 from runtime.engines.native.codegen.linker import link
 from runtime.engines.native.codegen.memory import Buffer, Memory
 from runtime.engines.native.codegen.processors import best_processor
-from runtime.engines.native.codegen.tensor import Shape, View, apply, assign
+from runtime.engines.native.codegen.tensor import Shape, Tensor, View, apply, assign
 from runtime.engines.native.codegen.vector import where
 from runtime.engines.native.errors import UnsupportedGraph, require
 from runtime.engines.native.kernels.reduce import MAX, SUM, reduce
 from runtime.engines.native.lowering import group_sizes, lower
 from runtime.engines.native.program import Program
 from runtime.model_file import ModelFile
+
+Compute = Callable[[onnx.ModelProto, Tensor], Tensor]
 
 
 class Machine(NamedTuple):
@@ -49,11 +53,13 @@ def compile_file(file: ModelFile) -> Program:
     except UnsupportedGraph as feature:
         raise Unsuitable(f"the native engine does not support {feature}") from None
     except ValueError as fault:
+        if file.card.is_foreign:  # Another exporter may write forms that are sound, and that the operators mistake.
+            raise Unsuitable(f"the native engine cannot compile this graph: {str(fault)[:200]!r}") from None
         raise UserError(f"the graph of {file.path} is damaged ({str(fault)[:200]!r}); export it again") from None
 
 
-def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -> Program:
-    """Compile a graph from [batch, window] to [batch, classes].
+def compile_graph(content: bytes, window: int, classes: int, machine: Machine, compute: Compute = lower) -> Program:
+    """Compile a graph from [batch, window] to [batch, classes]. `compute` writes the code of its answers.
 
     Raises `UnsupportedGraph` if the engine lacks something that the graph needs, and `ValueError` if it is damaged.
     """
@@ -64,7 +70,7 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine) -
         for size in group_sizes(model):
             groups[size] = ir.Function(module, ir.FunctionType(I32, [POINTER] * 4), f"group{size}")
             with writing(groups[size], processor, memory):
-                _write_group(model, (size, window), (size, classes))
+                _write_group(partial(compute, model), (size, window), (size, classes))
     except UnsupportedGraph:
         raise
     except Exception as error:  # NumPy, protobuf and onnx refuse nonsense with errors that share no narrower base.
@@ -82,14 +88,14 @@ def _argument(pointer: ir.Value, shape: Shape) -> View:
     return View(Buffer(array, argument=pointer), array)
 
 
-def _write_group(model: onnx.ModelProto, input_shape: Shape, output_shape: Shape) -> None:
+def _write_group(compute: Callable[[Tensor], Tensor], input_shape: Shape, output_shape: Shape) -> None:
     builder = current().builder
     builder.function.linkage = "internal"
     samples, answers = map(_argument, builder.function.args, (input_shape, output_shape))
     energies = reduce(apply(lambda x: x * x, samples), SUM)
     bad_windows = reduce(apply(lambda x: where(x.compare("<", math.inf), 0, 1), energies), MAX, [0])
     is_bad = builder.fptoui(bad_windows.stored().read([0, 0]), I32)
-    output = lower(model, samples)
+    output = compute(samples)
     require(output.shape == output_shape, "it does not map windows to one probability per class")
     assign(answers, output)
     builder.ret(is_bad)

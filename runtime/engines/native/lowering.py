@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -15,9 +16,13 @@ from runtime.engines.native.errors import UnsupportedGraph, require, support
 from runtime.engines.native.operators import OPERATORS, recurrent
 from runtime.engines.native.program import GROUP
 
-INPUT, OUTPUT = "samples", "probabilities"
 MIN_OPSET = 13  # Softmax and others meant something else before
-FOLDED = {"Cast", "Concat", "Constant", "DequantizeLinear", "Mul", "Pad", "Reshape", "Transpose"}
+FOLDED = {  # These are computed while compiling if their inputs are weights or shapes.
+    *("Add", "Cast", "Concat", "Constant", "ConstantOfShape", "DequantizeLinear", "Div", "Equal", "Gather", "Mod"),
+    *("Mul", "Pad", "Reshape", "Slice", "Sqrt", "Sub", "Transpose", "Where"),
+}
+
+Observer = Callable[[onnx.NodeProto, Tensor], None]
 
 
 def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
@@ -26,18 +31,20 @@ def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
     One window at a time stays in the nearest cache. But a recurrent layer reads all its weights at every step, and
     windows that go together share that reading. Each window gets the same arithmetic either way.
     """
-    return (GROUP, 1) if any(_name(node) in recurrent.OPERATORS for node in model.graph.node) else (1,)
+    is_recurrent = any(_name(node) in recurrent.OPERATORS for node in model.graph.node)
+    return (GROUP, 1) if is_recurrent and not _input(model.graph).type.tensor_type.shape.dim[0].dim_value else (1,)
 
 
-def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
-    """Write the code that computes the graph's probabilities from `samples`, and return them."""
+def lower(model: onnx.ModelProto, samples: Tensor, after_node: Observer = lambda *_: None) -> Tensor:
+    """Write the code that computes the graph's answers from `samples` [n, window], and return them."""
     graph, opsets = model.graph, {each.domain: each.version for each in model.opset_import}
     support(opsets.get("", MIN_OPSET) >= MIN_OPSET, f"operator sets before {MIN_OPSET}")
     values: dict[str, Tensor] = {each.name: constant(_array(each)) for each in graph.initializer}
-    (lengths,) = (each.type.tensor_type.shape.dim for each in graph.input if each.name == INPUT)
-    require(lengths[-1].dim_value in (0, samples.shape[-1]), "its input does not have the shape that its card gives")
-    values[INPUT] = samples
-    nodes, readers = _needed(graph)
+    lengths = [axis.dim_value or samples.shape[1] for axis in _input(graph).type.tensor_type.shape.dim[1:]]
+    require(math.prod(lengths) == samples.shape[1], "its input does not have the shape that its card gives")
+    values[_input(graph).name] = samples.reshape(-1, *lengths)
+    output = next(each.name for each in graph.output if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT)
+    nodes, readers = _needed(graph, output)
     for node in nodes:
         current().memory.step += 1
         inputs = [values[name] if name else None for name in node.input]
@@ -48,13 +55,20 @@ def lower(model: onnx.ModelProto, samples: Tensor) -> Tensor:
             require(result.size or _is_constant(result), "a tensor is empty")
             # An expression is fused into its reader. With several readers, it is cheaper to compute it once.
             values[name] = result.stored() if readers[name] > 1 else result
+            after_node(node, values[name])
     current().memory.step += 1
-    return values[OUTPUT]
+    return values[output]
 
 
-def _needed(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], Counter[str]]:
-    """The nodes that the probabilities depend on, and how many of them read each value."""
-    nodes, readers = [], Counter([OUTPUT])
+def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
+    weights = {each.name for each in graph.initializer}  # Old exporters list them as inputs too.
+    (samples,) = (each for each in graph.input if each.name not in weights)
+    return samples
+
+
+def _needed(graph: onnx.GraphProto, output: str) -> tuple[list[onnx.NodeProto], Counter[str]]:
+    """The nodes that `output` depends on, and how many of them read each value."""
+    nodes, readers = [], Counter([output])
     for node in reversed(graph.node):
         if any(name in readers for name in node.output):
             nodes.append(node)

@@ -9,6 +9,7 @@ from firmware_bridge.files import read_recording
 from runtime import load
 from tests.support import alarm_ends, baseline_of, dataset, noise, saved, steady
 from train.data.sources import Source, load_source
+from train.models import MODELS
 from train.models.layout import lay_out
 from train.models.plug.onset import onset_detector
 from train.models.plug.pretrain import fit_onset
@@ -111,7 +112,9 @@ def test_a_plugs_model_is_credited_and_gives_the_same_answers_everywhere(tmp_pat
     ],
 )
 def test_the_layout_suits_the_rate_the_model_and_the_amount_of_data(model, rate_hz, size, window, expected):
-    data = lay_out(dataset(*(noise(name, name, size, rate_hz=rate_hz) for name in ("good", "bad"))), model, window)
+    data = lay_out(
+        dataset(*(noise(name, name, size, rate_hz=rate_hz) for name in ("good", "bad"))), MODELS[model], window
+    )
     assert (data.window, data.tail, data.hop) == expected
 
 

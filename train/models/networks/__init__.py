@@ -15,6 +15,7 @@ class Network(Encoder):
     """A network up to its embedding. Its weights are PyTorch's state dict, with the last layer that trained it."""
 
     sizes: Sizes
+    has_epochs = True
 
     def fit(self, card: Card, split: Split, epochs: int) -> "Network":
         from train.models.networks.training import initial_weights, train_network

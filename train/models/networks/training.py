@@ -1,5 +1,6 @@
 """Trains a network with Adam at 0.001 in batches of 64, as the paper does."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -27,21 +28,27 @@ def initial_weights(sizes: Sizes, train: Windows, seed: int) -> Weights:
 
 
 def train_network(network: Network, card: Card, split: Split, targets: NDArray, epochs: int) -> Network:
+    """Return `network` after `train_module`. The weight "curve" is what that returns."""
+    torch.manual_seed(card.trained_on.seed)
+    curve = train_module(module := from_state_dict(network, card.window), card, split, targets, epochs)
+    return replace(network, weights={**module.weights(), "curve": curve})
+
+
+def train_module(module: torch.nn.Module, card: Card, split: Split, targets: NDArray, epochs: int) -> NDArray:
     """Train towards labels [n] or a teacher's probabilities [n, classes], and keep the best epoch on validation data.
 
-    The weight "curve" [epochs, 2] holds each epoch's training loss and validation accuracy.
+    Return each epoch's training loss and validation accuracy [epochs, 2]. The module is left on the CPU, in eval mode.
     """
-    device, best = "cuda" if torch.cuda.is_available() else "cpu", network.weights
-    torch.manual_seed(card.trained_on.seed)
-    module = from_state_dict(network, card.window).to(device)
-    scorer = Scorer(as_numpy_function(module, device), card)
+    device, best = "cuda" if torch.cuda.is_available() else "cpu", module.state_dict()
+    scorer = Scorer(as_numpy_function(module.to(device), device), card)
     optimizer = torch.optim.Adam(module.parameters(), lr=1e-3)
     samples, wanted = torch.from_numpy(split.train.samples()).to(device), torch.from_numpy(targets).to(device)
+    used = len(samples) - (len(samples) % BATCH == 1)  # A batch norm cannot take a last batch of one window.
     curve: list[tuple[float, float]] = []
     for _ in track(range(epochs), f"Training on the {device.upper()}"):
         module.train()
         total = torch.zeros((), device=device)
-        for rows in torch.randperm(len(samples)).to(device).split(BATCH):
+        for rows in torch.randperm(len(samples))[:used].to(device).split(BATCH):
             loss = torch.nn.functional.cross_entropy(module(samples[rows]), wanted[rows])
             optimizer.zero_grad()
             loss.backward()
@@ -50,6 +57,8 @@ def train_network(network: Network, card: Card, split: Split, targets: NDArray, 
         module.eval()
         accuracy = evaluate(scorer, split.validation).accuracy
         if all(accuracy >= earlier for _, earlier in curve):
-            best = module.weights()
-        curve.append((total.item() / len(samples), accuracy))
-    return replace(network, weights={**best, "curve": np.array(curve)})
+            best = deepcopy(module.state_dict())
+        curve.append((total.item() / used, accuracy))
+    module.load_state_dict(best)
+    module.cpu()
+    return np.array(curve)

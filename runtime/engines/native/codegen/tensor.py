@@ -105,8 +105,13 @@ class Tensor(ABC):
         return all(view.array.strides[axis] in (0, view.array.itemsize) for view in self.views)
 
     def stored(self) -> View:
-        """Return the values in memory, computing them now if need be."""
-        return self if isinstance(self, View) else self.copy()
+        """Return the values in memory, computing them now if need be, in the order in which their source lies."""
+        if isinstance(self, View):
+            return self
+        source = max(self.views, key=lambda view: np.count_nonzero(view.array.strides)).array
+        if source.ndim > 1 and min(source.shape[-2:]) > 1 and 0 < source.strides[-2] < source.strides[-1]:
+            return self.swap().copy().swap().stored()
+        return self.copy()
 
     def contiguous(self) -> View:
         """Return the values in memory, row after row."""

@@ -140,6 +140,13 @@ def tanh(x: Vector) -> Vector:
     return Vector.of(2) / (_quick_exp(x, -2) + 1) - 1
 
 
+def erf(x: Vector) -> Vector:
+    """Compute the error function by formula 7.1.26 of Abramowitz and Stegun, within about 5e-7."""
+    t = Vector.of(1) / (abs(x) * 0.3275911 + 1)
+    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(-x * x)
+    return where(x.compare("<", 0), tail - 1, Vector.of(1) - tail)
+
+
 def _quick_exp(x: Vector, factor: float) -> Vector:
     """Compute e ** (factor * x). It is less exact than `exp` only far from 0, where a sigmoid is flat anyway."""
     x, slope = clip(x, -80 / abs(factor), 80 / abs(factor)), factor * math.log2(math.e)

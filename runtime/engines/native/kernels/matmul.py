@@ -57,6 +57,7 @@ def integer_matmul(x: Tensor, zero: Tensor, weights: NDArray, rows: Callable[[Te
         form = PORTABLE.product
     shift = 128 if form.signed else 0
     a = rows((apply(lambda value: value - shift, x, dtype=np.int8) if shift else x).contiguous())
+    a = a if a.is_dense() else a.copy()  # Bytes are read four at a time.
     require(a.shape[-1] == len(weights), "the shapes of a matrix product do not match")
     used = weights[: np.flatnonzero(weights.any(axis=1)).max(initial=0) + 1]  # Rows of zeros at the end add nothing.
     padded = np.pad(used, ((0, -len(used) % 4), (0, 0)))

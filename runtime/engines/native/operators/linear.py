@@ -12,7 +12,7 @@ from runtime.engines.native.codegen.function import loops
 from runtime.engines.native.codegen.tensor import Tensor, allocate, apply, assign, constant
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.matmul import matmul
-from runtime.engines.native.kernels.reduce import MAX, reduce
+from runtime.engines.native.kernels.reduce import MAX, SUM, mean, reduce
 from runtime.engines.native.operators.reductions import softmax_terms
 from runtime.engines.native.operators.shapes import pad
 
@@ -24,11 +24,13 @@ class Sliding:
     kernel_shape: Sequence[int] = ()
     strides: Sequence[int] = (1,)
     pads: Sequence[int] = (0, 0)
+    dilations: Sequence[int] = (1,)
+    group: int = 1
 
     @staticmethod
     def of(attributes: dict) -> "Sliding":
         """Read the attributes, of which all but the fields above must have their default values."""
-        defaults = {"auto_pad": b"NOTSET", "ceil_mode": 0, "dilations": [1], "group": 1, "storage_order": 0}
+        defaults = {"auto_pad": b"NOTSET", "ceil_mode": 0, "storage_order": 0}
         changed = {name: value for name, value in attributes.items() if value != defaults.get(name)}
         support(changed.keys() <= Sliding.__annotations__.keys(), "this form of convolution or pooling")
         return Sliding(**changed)
@@ -41,19 +43,21 @@ class Sliding:
 
     def patches(self, x: Tensor, taps: int) -> Tensor:
         """View [batch, steps, channels] as [batch, outputs, taps, channels]."""
-        (stride,) = self.strides
-        require(stride > 0 and taps > 0, "a stride or kernel is not positive")
-        return x.rearrange(lambda array: sliding_window_view(array, taps, axis=1)[:, ::stride]).swap()
+        (stride,), (dilation,) = self.strides, self.dilations
+        require(min(stride, dilation, taps) > 0, "a stride, dilation or kernel is not positive")
+        reach = dilation * (taps - 1) + 1
+        return x.rearrange(lambda array: sliding_window_view(array, reach, axis=1)[:, ::stride, :, ::dilation]).swap()
 
     def rows(self, x: Tensor, filters: NDArray) -> Tensor:
-        """View contiguous sequences as the overlapping rows that multiply `filter_matrix(filters)`."""
+        """View contiguous sequences as the overlapping rows that multiply `matrix(filters)`."""
         patches = self.patches(x, filters.shape[2])
         return patches.reshape(*patches.shape[:2], -1)
 
-
-def filter_matrix(filters: NDArray) -> NDArray:
-    """Turn [filters, channels, taps] into [taps * channels, filters]."""
-    return filters.transpose(2, 1, 0).reshape(-1, len(filters))
+    def matrix(self, filters: NDArray) -> NDArray:
+        """Turn [filters, channels of a group, taps] into [taps * channels, filters], with zeros between groups."""
+        require(self.group > 0 and not len(filters) % self.group, "the filters do not divide into their groups")
+        is_own = np.eye(self.group, dtype=filters.dtype).repeat(len(filters) // self.group, axis=1)
+        return (filters.T[:, None] * is_own[:, None]).reshape(-1, len(filters))
 
 
 def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -77,8 +81,18 @@ def _gemm(
 
 def _conv(x: Tensor, filters: Tensor, bias: Tensor | None = None, **attributes: object) -> Tensor:
     sliding = Sliding.of(attributes)
-    rows = sliding.rows(sliding.padded(x, constant(0, np.float32)).contiguous(), filters.value)
-    return with_bias(matmul(rows, constant(filter_matrix(filters.value))), bias).swap()
+    steps, kernel = sliding.padded(x, constant(0, np.float32)).contiguous(), filters.value
+    if 1 < sliding.group == len(kernel) == steps.shape[2]:  # Each channel has its own filter, so there is no product.
+        terms = apply(operator.mul, sliding.patches(steps, kernel.shape[2]), constant(kernel[:, 0].T))
+        return with_bias(reduce(terms, SUM, [2])[:, :, 0], bias).swap()
+    return with_bias(matmul(sliding.rows(steps, kernel), constant(sliding.matrix(kernel))), bias).swap()
+
+
+def _average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: object) -> Tensor:
+    sliding = Sliding.of(attributes)
+    support(count_include_pad or not any(sliding.pads), "an average that leaves its padding out")
+    steps = sliding.padded(x, constant(0, np.float32))
+    return mean(sliding.patches(steps, *sliding.kernel_shape), [2])[:, :, 0].swap()
 
 
 def _pooling(channels_last: bool) -> Callable[..., Tensor]:
@@ -108,6 +122,7 @@ def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *, num_head
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
+    "AveragePool": _average_pool,
     "Conv": _conv,
     "Gemm": _gemm,
     "MatMul": matmul,

@@ -10,7 +10,7 @@ from runtime.engines.native.codegen.vector import Vector, clip, maximum, minimum
 from runtime.engines.native.errors import support
 from runtime.engines.native.kernels.matmul import integer_matmul
 from runtime.engines.native.kernels.reduce import MAX, MIN, reduce
-from runtime.engines.native.operators.linear import Sliding, filter_matrix, with_bias
+from runtime.engines.native.operators.linear import Sliding, with_bias
 
 
 def dynamic_matmul(x: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
@@ -88,17 +88,48 @@ def _q_linear_conv(
     _require_symmetric(zeros)
     sliding, kernel = Sliding.of(attributes), filters.value
     steps = sliding.padded(x, zero, bool(channels_last))
-    sums = with_bias(integer_matmul(steps, zero, filter_matrix(kernel), lambda x: sliding.rows(x, kernel)), bias)
-    step = constant(output_scale.value / (scale.value * scales.value))
-    y = _quantize(sums, step, output_zero, output_zero.dtype)
+    sums = with_bias(integer_matmul(steps, zero, sliding.matrix(kernel), lambda x: sliding.rows(x, kernel)), bias)
+    y = _requantize(sums, scale, scales, output_scale, output_zero)
     return y if channels_last else y.swap()
+
+
+def _q_gemm(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    weights: Tensor,
+    scales: Tensor,
+    zeros: Tensor,
+    bias: Tensor | None,
+    output_scale: Tensor,
+    output_zero: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    support(alpha == 1 and not transA, "this form of 'QGemm'")
+    sums = with_bias(_matmul_integer(x, weights.swap() if transB else weights, zero, zeros), bias)
+    return _requantize(sums, scale, scales, output_scale, output_zero)
+
+
+def _q_linear_matmul(
+    x: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor, *output: Tensor
+) -> Tensor:
+    return _requantize(_matmul_integer(x, weights, zero, zeros), scale, scales, *output)
+
+
+def _requantize(sums: Tensor, scale: Tensor, scales: Tensor, output_scale: Tensor, output_zero: Tensor) -> Tensor:
+    return _quantize(sums, constant(output_scale.value / (scale.value * scales.value)), output_zero, output_zero.dtype)
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
     "DequantizeLinear": _dequantize_linear,
     "MatMulInteger": _matmul_integer,
     "QLinearConv": _q_linear_conv,
+    "QLinearMatMul": _q_linear_matmul,
     "QuantizeLinear": _quantize_linear,
     "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
+    "com.microsoft.QGemm": _q_gemm,
     "com.microsoft.QLinearConv": _q_linear_conv,
 }

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from runtime.engines.native.codegen.tensor import Tensor, apply, constant
-from runtime.engines.native.codegen.vector import Vector, exp
+from runtime.engines.native.codegen.vector import Vector, exp, log
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.reduce import MAX, MIN, SUM, mean, reduce
 from runtime.engines.native.kernels.sort import sort
@@ -62,6 +62,16 @@ def _softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return apply(operator.mul, *softmax_terms(x, axis))
 
 
+def _log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    x = x.stored()
+    shifted = apply(operator.sub, x, reduce(x, MAX, [axis]))
+    return apply(operator.sub, shifted, apply(log, reduce(apply(exp, shifted), SUM, [axis])))
+
+
+def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce(apply(lambda value: value * value, x), SUM, axes)
+
+
 def _top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Tensor:
     """Only the values are given, and they are always sorted."""
     count, rows = k.value.item(), x.swap(axis, -1)
@@ -71,12 +81,17 @@ def _top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: in
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
+    "GlobalAveragePool": lambda x: mean(x, range(2, len(x.shape))),
+    "GlobalMaxPool": lambda x: reduce(x, MAX, range(2, len(x.shape))),
     "InstanceNormalization": _instance_normalization,
     "LayerNormalization": _layer_normalization,
+    "LogSoftmax": _log_softmax,
+    "ReduceL2": _reducer(lambda x, axes: apply(Vector.sqrt, _sum_of_squares(x, axes))),
     "ReduceMax": _reducer(partial(reduce, reduction=MAX)),
     "ReduceMean": _reducer(mean),
     "ReduceMin": _reducer(partial(reduce, reduction=MIN)),
     "ReduceSum": _reducer(partial(reduce, reduction=SUM)),
+    "ReduceSumSquare": _reducer(_sum_of_squares),
     "Softmax": _softmax,
     "TopK": _top_k,
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -38,6 +39,29 @@ def _reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 
 def _flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     return x.reshape(math.prod(x.shape[:axis]), -1)
+
+
+def _shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return constant(x.shape[start:end], np.int64)
+
+
+def _squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
+    support(axes, "a 'Squeeze' that names no axes")  # It would take the axis of a lone window too.
+    return x.rearrange(lambda array: array.squeeze(axes and tuple(axes.value.ravel().tolist())))
+
+
+def _unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
+    return x.rearrange(lambda array: np.expand_dims(array, axes.value.ravel().tolist()))
+
+
+def _expand(x: Tensor, shape: Tensor) -> Tensor:
+    return x.broadcast(np.broadcast_shapes(x.shape, tuple(shape.value.tolist())))
+
+
+def _split(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0) -> tuple[Tensor, ...]:
+    support(lengths or num_outputs, "this form of 'Split'")
+    sizes = lengths.value.tolist() if lengths else [math.ceil(x.shape[axis] / num_outputs)] * num_outputs
+    return tuple(_along(x, axis, slice(*edges)) for edges in pairwise(accumulate(sizes, initial=0)))
 
 
 def _transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
@@ -86,13 +110,18 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return result.reshape(*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])
 
 
-OPERATORS: dict[str, Callable[..., Tensor]] = {
+OPERATORS: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]] = {
     "Concat": _concat,
+    "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
     "Identity": lambda x: x,
     "Pad": _pad,
     "Reshape": _reshape,
+    "Shape": _shape,
     "Slice": _slice,
+    "Split": _split,
+    "Squeeze": _squeeze,
     "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
 }

@@ -141,6 +141,39 @@ def convolution(g):
 
 
 @family
+def dilated_and_grouped_convolution(g):
+    groups, taps, dilation = g.size(2, 20), g.size(1, 4), g.size(1, 5)
+    x = g.input(2 * groups, g.size(20, 60))
+    shapes = {1: (3, 2 * groups), groups: (3 * groups, 2), 2 * groups: (2 * groups, 1)}
+    results = [
+        g("Conv", x, g.normal(*shape, taps, scale=0.1), g.normal(shape[0]), group=n, dilations=[dilation], pads=[4, 0])
+        for n, shape in shapes.items()
+    ]
+    y = g("Relu", results[0])
+    pooled = g("AveragePool", y, kernel_shape=[3], strides=[2], pads=[1, 0], count_include_pad=1)
+    return *results, pooled, g("GlobalAveragePool", y), g("GlobalMaxPool", y)
+
+
+@family
+def other_exporters_layers(g):
+    channels, width = g.size(1, 9), 2 * g.size(1, 30)
+    x = g("Mul", g.input(channels, width), 3.0)
+    statistics = [*g.normal(3, channels), np.abs(g.normal(channels)) + 0.1]
+    batch = g("Shape", x, end=1)
+    return (
+        *(g(name, x) for name in ("Elu", "Erf", "HardSwish", "LeakyRelu", "LogSoftmax")),
+        g("BatchNormalization", x, *statistics),
+        g("PRelu", x, g.normal(channels, 1)),
+        g("Sum", g("Pow", x, 2.0), g("Pow", g("Abs", x), 0.5), x),
+        g("Where", g("Less", x, 1.0), x, g("Cast", g("Greater", x, 2.0), to=1)),
+        g("ReduceL2", x, [2]),
+        g("Reshape", g("Squeeze", g("Unsqueeze", x, [1]), [1]), g("Concat", batch, [-1], axis=0)),
+        g("Expand", g("ReduceSumSquare", x, [1]), [1, 2, 1]),
+        *g("Split", x, axis=2, num_outputs=2, outputs=2)[::-1],
+    )
+
+
+@family
 def attention(g):
     heads = g.size(1, 4)
     x = g.input(g.size(1, 40), heads * g.size(2, 32))
@@ -170,6 +203,21 @@ def integer_convolution(g):
     first = g("QLinearConv", g("Transpose", x, perm=[0, 2, 1]), *rest)
     pooled = g("com.microsoft.NhwcMaxPool", last, kernel_shape=[2], strides=[2])
     return [g("DequantizeLinear", each, 1.0) for each in (pooled, first)]
+
+
+@family
+def stock_quantizers_layers(g):
+    depth, columns, zero = g.size(1, 60), g.size(1, 40), np.uint8(g.size(90, 160))
+    x = g("QuantizeLinear", g.input(depth), 2.0**-5, zero), 2.0**-5, zero
+    scaling = np.float32(2.0 ** g.random.integers(-9, -6, columns)), np.zeros(columns, np.int8)
+    bias, output = g.random.integers(-999, 999, columns).astype(np.int32), (2.0**-4, np.uint8(99))
+    steps = g("Reshape", x[0], [-1, 1, depth])
+    results = (
+        g("QLinearMatMul", *x, g.weights(depth, columns), *scaling, *output),
+        g("com.microsoft.QGemm", *x, g.weights(columns, depth), *scaling, bias, *output, transB=1),
+        g("QLinearConv", steps, *x[1:], g.weights(columns, 1, 3), *scaling, *output, dilations=[2], pads=[4, 0]),
+    )
+    return [g("DequantizeLinear", each, 1.0) for each in results]
 
 
 @family

@@ -70,9 +70,9 @@ def test_weights_are_never_read_from_another_file(folder):
 @pytest.mark.parametrize(
     ("make", "feature"),
     [
-        (lambda g, x: g("Erf", x), "the operator 'Erf'"),
+        (lambda g, x: g("Atan", x), "the operator 'Atan'"),
         (lambda g, x: g("Relu", x, surprise=1), "this form of 'Relu'"),
-        (lambda g, x: g("Conv", g.input(1, 8), g.normal(1, 1, 1), dilations=[2]), "this form of convolution"),
+        (lambda g, x: g("Conv", g.input(1, 8), g.normal(1, 1, 1), auto_pad="SAME_UPPER"), "this form of convolution"),
         (lambda g, x: g("Cast", g("TopK", x, [8], outputs=2)[1], to=1), "this output of 'TopK'"),
         (lambda g, x: g("Gather", x, x), "depend on the window"),
         (lambda g, x: g("Pad", x, [0, 0, 0, 2**40]), "this large"),
