@@ -60,6 +60,9 @@ def refit() -> None:
             f"the old model stays, as the new one would miss the confirmed attack of alarm {missed}; "
             "an alarm that is marked normal may be that same attack"
         )
+    if content == Path(job.current).read_bytes():
+        print("the model stays, as its reviews hold nothing new to learn")
+        return
     write_atomic(Path(job.out), content)
     loud = _listed(number for number, each in normal.items() if _alarms(model, each))
     findings = {

@@ -11,6 +11,7 @@ from firmware_bridge import Settings, UserError
 from firmware_bridge.ports.backlog import Backlog
 from firmware_bridge.ports.reconnect import ReconnectingPort
 from firmware_bridge.ports.reconnect import public_name as public_name
+from firmware_bridge.ports.serial_transport import PortInUse
 from firmware_bridge.stream import Batch, Gap
 
 BATCH_SECONDS = 0.25
@@ -20,12 +21,15 @@ MAX_PORTS = 180  # pyserial uses five descriptors per port, and select() handles
 
 
 @contextmanager
-def open_ports(names: list[str], settings: Settings | list[Settings]) -> Iterator[Iterator[Batch]]:
+def open_ports(
+    names: list[str], settings: Settings | list[Settings], patient: bool = False
+) -> Iterator[Iterator[Batch]]:
     """Open serial ports, pyserial URLs and mqtt:// topics, and give an endless iterator of their batches.
 
     `settings` are for all the ports, or one for each. If no port opens, the first error is raised.
     Otherwise a port that failed is reported as down and tried again.
     The iterator raises a UserError only if no port has ever given a sample, and each sends what cannot be used.
+    If `patient`, both of those errors are gaps too, unless another program has a port and none opens.
     """
     if not names:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
@@ -39,7 +43,7 @@ def open_ports(names: list[str], settings: Settings | list[Settings]) -> Iterato
     refuse_repeats(names)
     ports = [ReconnectingPort(*each) for each in zip(names, each_settings, strict=True)]
     backlog, stop = Backlog(), threading.Event()
-    reader = threading.Thread(target=_read, args=(ports, backlog, stop), name="powerrt reader", daemon=True)
+    reader = threading.Thread(target=_read, args=(ports, backlog, stop, patient), name="powerrt reader", daemon=True)
     try:
         openers = [threading.Thread(target=port.open, daemon=True) for port in ports]
         for opener in openers:
@@ -48,8 +52,8 @@ def open_ports(names: list[str], settings: Settings | list[Settings]) -> Iterato
         for opener in openers:
             opener.join()
         failed = [(port, port.error) for port in ports if port.error]
-        if len(failed) == len(ports):
-            raise failed[0][1]
+        if len(failed) == len(ports) and (fatal := [e for _, e in failed if not patient or isinstance(e, PortInUse)]):
+            raise fatal[0]
         for port, error in failed:
             backlog.batches.put([Gap(port.name, str(error), down=True)])
             port.reopen_later()
@@ -84,7 +88,7 @@ def _batches(backlog: Backlog) -> Iterator[Batch]:
         yield batch
 
 
-def _read(ports: list[ReconnectingPort], backlog: Backlog, stop: threading.Event) -> None:
+def _read(ports: list[ReconnectingPort], backlog: Backlog, stop: threading.Event, patient: bool) -> None:
     """Poll each port when it is due, and put a batch in `backlog` every BATCH_SECONDS, until `stop` is set."""
     try:
         next_batch, undecoded = time.monotonic() + 0.05, 0
@@ -104,7 +108,7 @@ def _read(ports: list[ReconnectingPort], backlog: Backlog, stop: threading.Event
                 undecoded += size
                 if port.connection:
                     wake = min(wake, port.connection.due)
-            if all(port.mistake for port in ports):
+            if not patient and all(port.mistake for port in ports):
                 backlog.put([item for item in batch if item.source != ports[0].name])  # Its gap repeats the error.
                 raise UserError(f"{ports[0].name}: {ports[0].mistake}")
             if decode:

@@ -26,6 +26,12 @@ MAX_READ_BYTES = 1 << 18  # The limit keeps a flood on one port from starving th
 TTY_BUFFER_BYTES = 4095  # One read of a Linux terminal gives at most this.
 MODEM_MANAGER_SECONDS = 15  # ModemManager may hold a new ttyACM port this long.
 
+IN_USE = (errno.EBUSY, errno.EAGAIN)
+
+
+class PortInUse(UserError):
+    """Another program has the port."""
+
 
 class Transport(ABC):
     """A transport carries bytes to and from a monitor.
@@ -73,7 +79,8 @@ class SerialTransport(Transport):
             self.set_speed(baud, parity)
             self._open(port)
         except (*DISCONNECTS, ValueError, OverflowError, TypeError) as error:
-            raise UserError(_explain(port, error)) from None
+            kind = PortInUse if getattr(error, "errno", None) in IN_USE else UserError
+            raise kind(_explain(port, error)) from None
         if sys.platform == "win32":
             with suppress(AttributeError):
                 self._serial.set_buffer_size(rx_size=MAX_READ_BYTES)
@@ -124,7 +131,7 @@ def _explain(port: str, error: Exception) -> str:
     code = getattr(error, "errno", None)
     if code == errno.ENOENT:
         return f"there is no port {port}; plug the monitor in, and see `powerrt ports` for its name"
-    if code in (errno.EBUSY, errno.EAGAIN):
+    if code in IN_USE:
         return f"{port} is in use by another program; close that one (`fuser -v {port}` names it)"
     if code in (errno.EACCES, errno.EPERM) and sys.platform != "win32":
         group = "dialout"

@@ -12,6 +12,7 @@ app.command("ports")(record.ports_command)
 app.command("alarms")(history.alarms_command)
 app.command("review")(history.review_command)
 app.command("update")(history.update_command)
+app.command("forget")(history.forget_command)
 app.command("calibrate")(calibrate.calibrate_command)
 app.command("bench")(bench.bench_command)
 

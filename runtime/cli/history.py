@@ -1,7 +1,8 @@
-"""`powerrt alarms`, `powerrt review` and `powerrt update`."""
+"""`powerrt alarms`, `powerrt review`, `powerrt update` and `powerrt forget`."""
 
 import shlex
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from firmware_bridge.text import printable, valid_unicode
 from runtime.cli.options import ConfigFile
 from runtime.events import local_time
 from runtime.guard.folder import DeviceFolder
-from runtime.guard.training import original_model, update_model
+from runtime.guard.training import known_model, original_model, update_model
 from runtime.history.database import AlarmRow, open_history
 
 
@@ -45,7 +46,7 @@ def review_command(
         row = database.review(number, review)
     print(_line(row))
     if row.recording:
-        print(printable(f"To learn from it, run: powerrt update {shlex.quote(row.device)}"), file=sys.stderr)
+        print(printable(f"To apply the reviews, run: powerrt update {shlex.quote(row.device)}"), file=sys.stderr)
 
 
 def update_command(
@@ -58,8 +59,17 @@ def update_command(
     if undo:
         print(printable(f"{device} goes back to {DeviceFolder(home, device).undo(original_model(home, device))}"))
     else:
+        original_model(home, device)
         print(printable(f"Fitting the model of {device} again"), file=sys.stderr)
         print(printable(f"{device}: {update_model(home, device)}"))
+
+
+def forget_command(device: Annotated[str, Argument(help="Its name, or its port.")], config: ConfigFile = None) -> None:
+    """Close the open alarms of a device that is no longer guarded. Its alarms and its folder stay."""
+    with open_history(_home(config)) as database:
+        known_model(database, device)
+        database.forget(device, time.time())
+    print(printable(f"{device} is forgotten"))
 
 
 def _home(config: Path | None) -> Path:
@@ -71,4 +81,5 @@ def _home(config: Path | None) -> Path:
 def _line(row: AlarmRow) -> str:
     length = "open" if row.cleared is None else f"{row.cleared - row.time:.0f} s"
     fields = row.id, row.device, local_time(row.time), row.label or row.reason, row.review, length, row.explanation
-    return printable("  ".join(map(str, fields)))
+    is_gone = row.lead_in_s is not None and not row.recording
+    return printable("  ".join(map(str, fields)) + (" (its samples are gone)" if is_gone else ""))

@@ -1,11 +1,16 @@
 """Guards live devices for as long as it runs: it gives each a model, and keeps their history."""
 
+import sys
 import threading
+from contextlib import suppress
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
 from firmware_bridge import UserError, stream
+from firmware_bridge.ports import public_name
+from firmware_bridge.text import printable
+from runtime.guard.folder import DeviceFolder
 from runtime.events import DeviceEvent
 from runtime.guard.config import DeviceConfig
 from runtime.guard.supervisor import Supervisor
@@ -27,7 +32,7 @@ class Guard:
         failed = [each for each in self.supervisors.values() if each.failure]
         if failed and (not tolerant or len(failed) == len(devices)):
             raise UserError(f"device {failed[0].config.name!r}: {failed[0].failure}" if tolerant else failed[0].failure)
-        self._noted: dict[str, Path] = {}
+        self._noted: dict[str, Path | None] = {}
         self._closed = threading.Event()
 
     def start(self, alarms: Path, max_mb: float | None) -> None:
@@ -39,9 +44,9 @@ class Guard:
         """Yield the events of `batch`. Each must go to `keeper.send` before any other output."""
         for each in self.supervisors.values():
             yield from self.watch.stamp(each.events())
-            if each.original and each.config.name not in self._noted:
-                self._noted[each.config.name] = each.original
-                self.keeper.worker.submit(partial(self._note_model, each.config.name, each.original))
+            if self._noted.get(each.source, "") != each.original:
+                self._noted[each.source] = each.original
+                self.keeper.worker.submit(partial(self._note_device, each))
         for item in batch:
             self.supervisors[item.source].take(item)
         self.keeper.hold(batch)
@@ -55,14 +60,29 @@ class Guard:
             each.close()
         self.keeper.close()
 
-    def _note_model(self, name: str, path: Path) -> None:
+    def _note_device(self, device: Supervisor) -> None:
         with open_history(self.home, create=True) as database:
-            database.set_model(name, relative_to(self.home, path))
+            model = device.original and relative_to(self.home, device.original)
+            database.note_device(device.config.name, device.source, model)
 
     def _poll(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
             for each in self.supervisors.values():
                 each.look_for_update()
+
+
+def follow_renames(devices: list[DeviceConfig], home: Path) -> None:
+    """Give a device that has a new name what its port had under the old one, so that it does not learn again."""
+    with suppress(UserError), open_history(home) as database:  # The keeper reports a history that cannot be used.
+        ports, names = database.ports(), {each.name for each in devices}
+        unlisted = {port: name for name, port in ports.items() if name not in names}
+        for device in devices:
+            old, folder = unlisted.get(public_name(device.port)), DeviceFolder(home, device.name).path
+            if old and device.name not in ports and not folder.exists():
+                database.rename(old, device.name)
+                with suppress(FileNotFoundError):
+                    DeviceFolder(home, old).path.rename(folder)
+                print(printable(f"{device.name} is on the port of {old}, and takes over its history"), file=sys.stderr)
 
 
 def _load(path: Path | None, target: str | None, engine: str | None) -> Model:

@@ -11,6 +11,8 @@ import msgspec
 
 from firmware_bridge import Settings, UserError
 from firmware_bridge.protocols import protocol_named
+from firmware_bridge.ports import refuse_repeats
+from runtime.engines import ENGINES, default_engine, engines_for
 
 CONFIG = Path("powerrt.toml")
 UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
@@ -53,27 +55,38 @@ def read_config(path: Path, port_settings: Callable[..., Settings]) -> tuple[lis
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not valid TOML in UTF-8 ({error}); correct it") from None
     tables = document.pop("devices", None)
-    options = _checked(document, TOP_KEYS | {"devices": dict}, str(path))
+    options = _typed(document, TOP_KEYS | {"devices": dict}, str(path))
     if not (isinstance(tables, dict) and tables and all(isinstance(each, dict) for each in tables.values())):
         raise UserError(f'{path} names no devices; give each a table, such as [devices.camera] with port = "..."')
     port_keys = {name: each.annotation for name, each in signature(port_settings).parameters.items()}
     devices = []
     for name, table in tables.items():
-        values = _checked(table, OWN_KEYS | port_keys, place := f"{path}, device {name!r}")
+        values = _typed(table, OWN_KEYS | port_keys, place := f"{path}, device {name!r}")
         try:
             settings = port_settings(**{key: values.pop(key) for key in port_keys if key in values})
-            devices.append(_device(name, settings, path.parent, **values))
+            devices.append(checked(_device(name, settings, path.parent, **values)))
+            refuse_repeats([each.port for each in devices])
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
     return devices, options
 
 
-def _checked(table: dict[str, Any], types: dict[str, Any], place: str) -> dict[str, Any]:
+def checked(device: DeviceConfig) -> DeviceConfig:
+    """Refuse an engine or a target now, which would otherwise fail only after the device has learnt."""
+    if device.engine and device.engine not in ENGINES:
+        raise UserError(f"no engine {device.engine!r}; choose from {', '.join(ENGINES)}")
+    engine = device.engine or default_engine(device.target or "cpu")
+    if device.learn_seconds and engine not in engines_for("cpu"):
+        raise UserError("a learnt model runs on the CPU; leave the engine and the target out")
+    return device
+
+
+def _typed(table: dict[str, Any], types: dict[str, Any], place: str) -> dict[str, Any]:
     values = {}
     for key, value in table.items():
         if (name := key.replace("-", "_")) not in types:
             near = difflib.get_close_matches(name, types, 1) or sorted(types)
-            raise UserError(f"{place}: there is no key {key!r}; use {', '.join(near)}")
+            raise UserError(f"{place}: there is no key {key!r}; use {', '.join(near).replace('_', '-')}")
         if name in values:
             raise UserError(f"{place}: {key!r} is given twice; remove one")
         try:

@@ -31,8 +31,8 @@ class Supervisor:
         self.config, self.source, self.folder = config, public_name(config.port), DeviceFolder(home, config.name)
         self._watch, self._steps = watch, queue.SimpleQueue[Step]()
         self._learner: Learner | None = None
-        self._reported = -1  # The last step of progress.
-        self._digest, self._wanted = "", Path()  # The original model's digest, and the file that was last tried.
+        self._reported, self._seconds = -1, config.learn_seconds or 0  # The last step of progress, and its end.
+        self._digest, self._files = "", list[Path]()  # The original model's digest, and it and its updates.
         self.original: Path | None = None  # The model before any update.
         self.failure: UserError | None = None
         watch.add(self.source, name=config.name)
@@ -55,13 +55,19 @@ class Supervisor:
             yield from self._steps.get()()
 
     def look_for_update(self) -> None:
-        """Load the model that should be in use, if that is another. It may take seconds, so call it from a thread."""
-        if self.original and (wanted := [self.original, *self.folder.updates(self._digest)][-1]) != self._wanted:
-            self._wanted = wanted
+        """Load the newest model that opens, if the files have changed. It may take seconds, so call it from a thread."""
+        if not self.original or (files := [self.original, *self.folder.updates(self._digest)]) == self._files:
+            return
+        self._files = files
+        for file in reversed(files):
+            if not file.exists():
+                self._steps.put(partial(self._say, f"{file} is gone, so it keeps its model until a restart"))
+                return
             try:
-                self._steps.put(partial(self._use, load(wanted, self.config.target, engine=self.config.engine)))
+                self._steps.put(partial(self._use, load(file, self.config.target, engine=self.config.engine)))
+                return
             except (UserError, OSError) as error:
-                self._steps.put(partial(self._say, f"it keeps its model, as {error}"))
+                self._steps.put(partial(self._say, f"a model is passed over, as {error}"))
 
     def update_count(self) -> int:
         """Count the updates that could be undone."""
@@ -78,17 +84,22 @@ class Supervisor:
             check_can_train()
             self._learner = Learner(self.folder, config.learn_seconds)
             advice = "The device must be clean meanwhile, and should do all that it normally does"
-            self._steps.put(partial(self._say, f"learning what is normal for {config.learn_seconds:g} s. {advice}"))
+            plan = f"learning what is normal for {config.learn_seconds:g} s. {advice}"
+            plan = f"it has recordings but no {self.folder.learnt}" if self._learner.is_complete else plan
+            self._steps.put(partial(self._say, plan))
             return
         model = load_shared(config.model or (self.folder.learnt if has_learnt else None), config.target, config.engine)
         self._adopt(model)
         if config.learn_seconds:
             self._steps.put(partial(self._say, f"it has learnt before; to learn again, delete {self.folder.path}"))
+        if model.card.alarm and config.false_alarms not in (None, budget := model.card.alarm.false_alarms_per_day):
+            remedy = f"delete {self.folder.learnt} to fit it again from its recordings, and then update it"
+            self._steps.put(partial(self._say, f"its budget stays at {budget:g} false alarms per day; {remedy}"))
         self._watch.add(self.source, model, hop=config.hop)
         self.look_for_update()  # Its step is taken before the first batch is judged.
 
     def _adopt(self, model: Model) -> None:
-        self._digest, self._wanted = model.digest, model.path
+        self._digest, self._files = model.digest, [model.path]
         self.original = model.path
 
     def _follow(self, learner: Learner) -> list[DeviceEvent]:
@@ -100,8 +111,14 @@ class Supervisor:
             self._learner, device.activity = None, "fitting its model"
             threading.Thread(target=self._fit, daemon=True).start()
             return [Progress(self.source, learner.seconds, learner.seconds), *self._say("fitting its model")]
-        progress = Progress(self.source, round(learner.recorded, 1), learner.seconds)
-        device.activity, step = progress.describe(), int(PROGRESS_STEPS * learner.recorded / learner.seconds)
+        if learner.seconds > self._seconds:
+            self._seconds = learner.seconds
+            return self._say(f"it will learn for {learner.seconds:.0f} s, as a model needs more in one piece")
+        progress, share = (
+            Progress(self.source, round(learner.recorded, 1), learner.seconds),
+            learner.recorded / learner.seconds,
+        )
+        device.activity, step = f"{share:.0%} of {learner.seconds:.0f} s recorded", int(PROGRESS_STEPS * share)
         is_new, self._reported = step != self._reported, step
         # An alarm from an earlier start, for a fit that failed, ends now that there will be another.
         return [progress, *device.set_blind(BLIND, None, device.received)] if is_new else []

@@ -11,14 +11,15 @@ from msgspec import Struct
 
 from firmware_bridge import UserError
 from runtime.guard.folder import DeviceFolder
-from runtime.history.database import ATTACK, NORMAL, UNREVIEWED, open_history
+from runtime.history.database import ATTACK, NORMAL, UNREVIEWED, Database, open_history
 from runtime.model_file import read_model_file
 
 
 class Refit(Struct):
     """What `python -m export.refit` reads on stdin. Recordings are given by the id of their alarm."""
 
-    model: str
+    model: str  # The original.
+    current: str  # That, or its latest update.
     out: str
     normal: dict[int, str]
     attacks: dict[int, str]
@@ -50,23 +51,39 @@ def update_model(home: Path, name: str) -> str:
     with open_history(home) as database:
         reviewed = [row for row in database.alarms(name) if row.review != UNREVIEWED and row.lead_in_s is not None]
     kept = {row: path for row in reviewed if row.recording and (path := home.absolute() / row.recording).exists()}
+    if lost := [row.id for row in reviewed if row.review == ATTACK and row not in kept]:
+        raise UserError(
+            f"the old model stays, as the samples of alarm {lost[0]} are gone, and so that attack cannot be checked; "
+            f"to do without it, run: powerrt review {lost[0]} none"
+        )
     digest = read_model_file(original).digest
     if not (kept or folder.updates(digest)):
         raise UserError(f"no alarm of {name} with samples is reviewed; mark one with: powerrt review ID normal")
     check_can_train()
     normal, attacks = ({row.id or 0: str(kept[row]) for row in kept if row.review == each} for each in (NORMAL, ATTACK))
-    job = Refit(str(original.absolute()), str(folder.next_update(digest).absolute()), normal, attacks)
+    files = original, [original, *folder.updates(digest)][-1], folder.next_update(digest)
+    model, current, out = (str(each.absolute()) for each in files)
+    job = Refit(model, current, out, normal, attacks)
     # The runs that know a model's training data lie where it was exported.
     outcome = _run(folder.path if original == folder.learnt else home, "export.refit", stdin=msgspec.json.encode(job))
-    lost = ", ".join(str(row.id) for row in reviewed if row not in kept)
-    return outcome.strip() + (f"; the samples of alarms {lost} are gone, and played no part" if lost else "")
+    unused = ", ".join(str(row.id) for row in reviewed if row not in kept)
+    return outcome.strip() + (f"; the samples of alarm {unused} are gone, and played no part" if unused else "")
 
 
 def original_model(home: Path, name: str) -> Path:
     """Return the model that a device was given or has learnt."""
     with open_history(home) as database:
-        models = database.models()
-    if name not in models:
+        model = known_model(database, name)
+    if not (model and model.exists()):
+        raise UserError(
+            f"{name} has no model{f', as {model} is gone' if model else ' yet'}; let powerrt guard it first"
+        )
+    return model
+
+
+def known_model(database: Database, name: str) -> Path | None:
+    """Return the model that the history has for a device, or raise `UserError` if it has no such device."""
+    if name not in (models := database.models()):
         raise UserError(f"no guarded device is called {name!r}; choose from {', '.join(models) or 'none so far'}")
     return models[name]
 

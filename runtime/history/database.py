@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS alarms (
 CREATE INDEX IF NOT EXISTS by_review ON alarms (review != '{UNREVIEWED}', id DESC);
 CREATE INDEX IF NOT EXISTS by_device ON alarms (device, review);
 CREATE INDEX IF NOT EXISTS with_samples ON alarms (bytes) WHERE bytes > 0;
-CREATE TABLE IF NOT EXISTS devices (name TEXT PRIMARY KEY, model BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS devices (name TEXT PRIMARY KEY, port TEXT NOT NULL, model BLOB);
 CREATE TABLE IF NOT EXISTS timeline (
     device TEXT, step INTEGER, time INTEGER, low REAL, high REAL, evidence REAL, state INTEGER,
     PRIMARY KEY (device, step, time)) WITHOUT ROWID;
@@ -111,22 +111,41 @@ class Database:
         return self.alarm(number)
 
     def limit_samples(self, max_bytes: float) -> bool:
-        """Delete recordings of closed alarms, the oldest unreviewed first, until the rest fit. Tell whether they do."""
+        """Delete recordings of closed, unreviewed alarms, oldest first, until the rest fit. Tell whether they do.
+
+        Reviewed ones always stay, since every later update learns from them or is checked by them.
+        """
         (total,) = self._execute("SELECT total(bytes) FROM alarms WHERE bytes > 0").fetchone()
-        order = f"bytes > 0 AND cleared IS NOT NULL ORDER BY review != '{UNREVIEWED}', id LIMIT 1"
+        order = f"bytes > 0 AND cleared IS NOT NULL AND review = '{UNREVIEWED}' ORDER BY id LIMIT 1"
         while total > max_bytes and (rows := self._alarms(order)):
             (self._home / str(rows[0].recording)).unlink(missing_ok=True)
             self._execute("UPDATE alarms SET recording = NULL, bytes = 0 WHERE id = ?", (rows[0].id,))
             total -= rows[0].bytes
         return total <= max_bytes
 
-    def set_model(self, device: str, path: Path) -> None:
-        """Note the model file that a device was given or has learnt, before any update."""
-        self._execute("REPLACE INTO devices VALUES (?, ?)", (device, bytes(path)))
+    def note_device(self, name: str, port: str, model: Path | None) -> None:
+        """Note a device's port, and the model file that it was given or has learnt, before any update."""
+        self._execute("REPLACE INTO devices VALUES (?, ?, ?)", (name, port, model and bytes(model)))
 
-    def models(self) -> dict[str, Path]:
-        """Return those files, by device."""
-        return {name: self._home / os.fsdecode(path) for name, path in self._execute("SELECT * FROM devices")}
+    def models(self) -> dict[str, Path | None]:
+        """Return those files by device, with None for a device that has none."""
+        rows = self._execute("SELECT name, model FROM devices")
+        return {name: model and self._home / os.fsdecode(model) for name, model in rows}
+
+    def ports(self) -> dict[str, str]:
+        """Return the port on which each device was last guarded."""
+        return dict(self._execute("SELECT name, port FROM devices"))
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a device's whole history to a new name."""
+        for table, column in ("alarms", "device"), ("timeline", "device"), ("unsent", "device"), ("devices", "name"):
+            self._execute(f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ?", (new, old))
+
+    def forget(self, name: str, now: float) -> None:
+        """Close the open alarms of a device that is no longer guarded, and stop listing it. Its alarms stay."""
+        self._execute("UPDATE alarms SET cleared = ? WHERE device = ? AND cleared IS NULL", (now, name))
+        self._execute("DELETE FROM unsent WHERE device = ?", (name,))
+        self._execute("DELETE FROM devices WHERE name = ?", (name,))
 
     def add_points(self, points: Iterable[tuple[str, Point]]) -> None:
         """Merge each device's point into both steps of its timeline, and drop what has grown too old."""

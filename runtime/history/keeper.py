@@ -11,8 +11,8 @@ from firmware_bridge.text import valid_unicode
 from runtime.card import Card
 from runtime.events import Alarm, Clear, DeviceEvent, Event, Notice
 from runtime.history.captures import Capture, Item, LeadIn
-from runtime.history.database import AlarmRow, Database, Point, open_history, relative_to
-from runtime.history.timeline import Timeline
+from runtime.history.database import MINUTE, AlarmRow, Database, Point, open_history, relative_to
+from runtime.history.timeline import RECENT_SECONDS, Timeline
 from runtime.history.worker import Worker
 from runtime.watch import Watch
 from runtime.watch.device import Device
@@ -65,7 +65,7 @@ class Keeper:
             self.worker.submit(partial(self._save, ended))
         if self.worker.error and time.monotonic() > self._complained + COMPLAINT_SECONDS:
             cause, self.worker.error, self._complained = valid_unicode(self.worker.error), None, time.monotonic()
-            yield Notice(next(iter(self.timelines)), f"the history is not being saved, but guarding goes on: {cause}")
+            yield Notice(next(iter(self.timelines)), f"some history is not being saved, but guarding goes on: {cause}")
 
     def send(self, event: Event) -> None:
         """Save an alarm or a clear, and add its id and its recording to it for the other outputs."""
@@ -103,6 +103,9 @@ class Keeper:
             found = [
                 (device, row) for device in self._watch.devices.values() for row in database.open_alarms(device.name)
             ]
+            for source, device in self._watch.devices.items():
+                now = self._watch.clock()
+                self.timelines[source].restore(database.timeline(device.name, now - RECENT_SECONDS, MINUTE), now)
         for device, row in found:
             recording = row.recording and valid_unicode(self.home / row.recording)
             device.restore(Alarm(device.source, 0, row.reason, row.explanation, recording, row.id, time=row.time))
@@ -159,6 +162,7 @@ class Keeper:
         if self._unsaved and not database.limit_samples(self._max_bytes):
             for capture in filter(None, (entry.capture for entry in self._unsaved)):
                 capture.close()
+            self.worker.error = "the samples of open and reviewed alarms fill --max-mb"
 
 
 def _normal(card: Card) -> list[tuple[float, float]]:

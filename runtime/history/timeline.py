@@ -18,6 +18,11 @@ class Timeline:
         self.recent: deque[Point] = deque(maxlen=RECENT_SECONDS // RECENT_STEP)
         self.minute: Point | None = None  # The one that is under way.
 
+    def restore(self, minutes: list[Point], now: float) -> None:
+        """Show the stored `minutes` from before a restart among the recent points."""
+        steps = (each._replace(time=each.time + second) for each in minutes for second in range(0, MINUTE, RECENT_STEP))
+        self.recent.extend(each for each in steps if each.time <= now - RECENT_STEP)
+
     def add(self, now: float, device: Device, blocks: list[stream.Block]) -> Point | None:
         """Note the device as it is after `blocks`. Return the minute before this one, if that has just ended."""
         levels, verdict = [level for block in blocks if (level := block.level) is not None], device.verdict

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich import box
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from firmware_bridge.text import printable
@@ -31,7 +31,7 @@ STYLES = {Alarm: "bold red", Clear: "green", Gap: "yellow"}
 def live_view(watch: Watch) -> Iterator[Send]:
     """Show the table until the context ends, and give the output that prints events above it."""
     console = Console(highlight=False)
-    view = _View(watch, min(max(console.width - OTHER_COLUMNS, 6), TRACE_POINTS))
+    view = _View(watch, console.width)
 
     def send(event: Event) -> None:
         if isinstance(event, Summary):
@@ -50,14 +50,17 @@ class _Point(NamedTuple):
 
 
 class _View:
-    def __init__(self, watch: Watch, points: int) -> None:
-        self._watch, self._points = watch, points
+    def __init__(self, watch: Watch, width: int) -> None:
+        self._watch, self._points = watch, min(max(width - OTHER_COLUMNS, 6), TRACE_POINTS)
+        self._columns = COLUMNS[: -1 if width < OTHER_COLUMNS else None]  # The line below has the latency too.
         self._history: dict[str, deque[_Point]] = {}
 
     def render(self) -> Group:
-        table = Table(*COLUMNS, box=box.SIMPLE_HEAD, collapse_padding=True)
+        table = Table(
+            *(Column(name, overflow="fold") for name in self._columns), box=box.SIMPLE_HEAD, collapse_padding=True
+        )
         for device in list(self._watch.devices.values()):
-            table.add_row(*self._row(device))
+            table.add_row(*self._row(device)[: len(self._columns)])
         note = "; simulated model" if any(model.card.trained_on.simulated for model in self._watch.models) else ""
         return Group(table, Text(f"  {self._watch.timer.latency() or 'waiting for the first window'}{note}", "dim"))
 

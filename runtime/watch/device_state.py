@@ -168,7 +168,7 @@ class DeviceState(Device):
             if not ended:
                 return []
             self._calm_samples = CALM_WINDOWS * self.card.tail
-            return [Clear(self.source, window.start, ended.reason, incident.label if incident else None)]
+            return [Clear(self.source, window.start, ended.reason, incident.label if incident else ended.reason)]
         if evidence > 0:
             self.incident = self.incident or Incident(self.card, window.start)
             self.incident.add(window, scores, unfamiliar)

@@ -7,6 +7,7 @@ from firmware_bridge import Floats
 
 SECONDS = 1.5
 MIN_DEFAULT, MAX_DEFAULT = 30, 7500
+MIN_LEARNING_WINDOWS = 19  # A recording must hold so many in one piece, to fit a baseline on and to hold some out.
 
 
 def default_window(rate_hz: float) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from firmware_bridge import UserError
 from runtime.card import ANOMALOUS, NORMAL
+from runtime.watch.windowing import MIN_LEARNING_WINDOWS
 from train.data import Dataset, Split
 from train.data.leakage import check_leakage
 from train.data.splits import SHARES, split
@@ -53,7 +54,7 @@ def check_enough(parts: Split, normal_only: bool) -> None:
     data, window = parts.train.data, parts.train.length
     if normal_only:
         if parts.train.is_clean.sum() < MIN_NORMAL_WINDOWS or not parts.validation.normal:
-            seconds = (MIN_NORMAL_WINDOWS / SHARES[0] + 4) * window / data.rate_hz
+            seconds = MIN_LEARNING_WINDOWS * window / data.rate_hz
             raise UserError(
                 f"{data.name} has too little normal behaviour to learn from and to hold some out; "
                 f"record {seconds:.0f} s in one piece at the very least, and better an hour"

@@ -15,8 +15,8 @@ from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, ConfigFile, EngineNa
 from runtime.cli.sources import read_replay
 from runtime.cli.watch.demo import open_demo, open_demo_home
 from runtime.cli.watch.outputs import OutputOptions, output_options, send_events
-from runtime.guard import Guard
-from runtime.guard.config import CONFIG, DeviceConfig, parse_duration, read_config
+from runtime.guard import Guard, follow_renames
+from runtime.guard.config import CONFIG, DeviceConfig, checked, parse_duration, read_config
 from runtime.model import DEMO, Model, load, load_newest
 from runtime.watch import Watch
 
@@ -62,7 +62,8 @@ def watch_command(
                 raise UserError("--learn makes a model, and --model names one; give one of them")
             own = parse_duration(learn) if learn else None, false_alarms, target, engine, hop
             pairs = zip(ports, _one_each(model, len(ports)), strict=True)
-            _guard(stack, [DeviceConfig(public_name(p), p, settings, file, *own) for p, file in pairs], Path(), outputs)
+            devices = [checked(DeviceConfig(public_name(port), port, settings, file, *own)) for port, file in pairs]
+            _guard(stack, devices, Path(), outputs)
         elif demo and outputs.web:
             refuse_options(context, (*FILE_OPTIONS, *PORT_OPTIONS, *DEVICE_OPTIONS, "alarms"), "on the demo's page")
             _guard(stack, *stack.enter_context(open_demo_home()), outputs)
@@ -84,11 +85,17 @@ def _one_each(paths: list[Path] | None, sources: int) -> list[Path | None]:
 def _guard(
     stack: ExitStack, devices: list[DeviceConfig], home: Path, outputs: OutputOptions, tolerant: bool = False
 ) -> None:
-    """Watch live ports, with a history."""
+    """Watch live ports, with a history. If `tolerant`, what fails for a device makes it blind, and is no error."""
     refuse_repeats([each.port for each in devices])
-    guard = Guard(devices, home, Watch(), tolerant)
-    # The ports open first. If another powerrt has one, this one must not touch what that one publishes or keeps.
-    batches = stack.enter_context(open_ports([each.port for each in devices], [each.settings for each in devices]))
+    ports = open_ports([each.port for each in devices], [each.settings for each in devices], tolerant)
+    # If another powerrt has the ports, this one must not touch what that one publishes or keeps.
+    if tolerant:
+        batches = stack.enter_context(ports)
+        follow_renames(devices, home)
+        guard = Guard(devices, home, Watch(), tolerant)
+    else:
+        guard = Guard(devices, home, Watch(), tolerant)
+        batches = stack.enter_context(ports)
     guard.start(outputs.alarms or home / "alarms", outputs.max_mb)
     stack.enter_context(closing(guard))
     send_events(guard.watch, batches, outputs, guard)

@@ -80,6 +80,8 @@ def test_the_whole_story_with_made_up_devices(stack, folder, rate_hz, learn, win
     workloads, attacks = ([made_up(level, 30 * window) for _ in range(3)] for level in (3.5, 2.6))
     powerrt, second_attack = live_with(stack, folder, monitors, learn, workloads, attacks)
 
+    if rate_hz > 1:
+        assert "nothing new to learn" in run("powerrt", "update", "camera").stdout
     run("powerrt", "review", second_attack["id"], "normal")
     assert "the old model stays" in refusal("powerrt", "update", "camera")
     assert incident(powerrt, monitors["camera"], attacks[2])
@@ -119,12 +121,26 @@ def test_learning_survives_a_restart_and_is_never_repeated(stack, folder):
         assert not later.found("progress", port) and sorted(folder.glob("devices/*/recordings/normal/*")) == recordings
 
 
-def test_too_short_a_time_to_learn_is_blind_and_says_what_to_do(stack, folder):
+def test_too_short_a_time_is_lengthened_and_a_new_name_keeps_what_was_learnt(stack, folder):
     monitor = Monitor(stack, 200, lambda: made_up(2, 300), 300)
-    powerrt = Powerrt(stack, "--port", monitor.terminal.path, "--learn", "5s")
-    powerrt.gives("notice", monitor.terminal.path), monitor.start()
-    alarm = powerrt.gives("alarm", monitor.terminal.path, state="blind")
-    assert "too little normal behaviour" in alarm["explanation"] and "longer time" in alarm["explanation"]
+    port = monitor.terminal.path
+    powerrt = Powerrt(stack, "--port", port, "--learn", "5s")
+    powerrt.gives("notice", port), monitor.start()
+    powerrt.gives("notice", port, message="will learn for 29 s"), powerrt.gives("window", port, state="guarded")
+    monitor.play(made_up(6, 30_000))
+    alarm = powerrt.gives("alarm", port)
+    powerrt.kill(), configure(folder, camera={"port": port, "learn": "5s", "false-alarms": 0.1})
+    renamed = Powerrt(stack)
+    assert renamed.gives("clear", "camera")["id"] == alarm["id"] and not renamed.found("progress", "camera")
+    assert [path.name for path in folder.glob("devices/*")] == ["camera"]
+    renamed.gives("notice", "camera", message="its budget stays at 1")
+
+
+def test_devices_whose_ports_are_all_missing_raise_alarms(stack, folder):
+    configure(folder, lamp={"port": "/dev/absent", "learn": "1h"})
+    assert "there is no port" in Powerrt(stack).gives("alarm", "lamp", state="blind")["explanation"]
+    until(lambda: "silent" in run("powerrt", "alarms", "--device", "lamp").stdout)
+    assert "no model yet" in refusal("powerrt", "update", "lamp")
 
 
 def guarded_camera(stack, folder, **others):
@@ -195,7 +211,12 @@ def test_a_disk_that_takes_nothing_swallows_no_alarm(stack, folder):
         ("[devices.lamp]\nport = 'a'", "device 'lamp': give it either a model"),
         ("[devices.lamp]\nlearn = '1h'", "device 'lamp': it needs a name and a port"),
         ("[devices.lamp]\nport = 'a'\nmodel = 'gone.onnx'", "device 'lamp': no model file"),
-        ("[devices.a]\nport = 'a'\nlearn = '1h'\n[devices.b]\nport = 'a'\nlearn = '1h'", "given twice"),
+        (
+            "[devices.a]\nport = 'a'\nlearn = '1h'\n[devices.b]\nport = 'a'\nlearn = '1h'",
+            "device 'b': the port a is given",
+        ),
+        ("[devices.lamp]\nport = 'a'\nlearn = '1h'\nengine = 'foo'", "device 'lamp': no engine 'foo'"),
+        ("[devices.lamp]\nport = 'a'\nlearn = '1h'\ntarget = 'cuda'", "device 'lamp': a learnt model runs on"),
         ("[device.lamp]\nport = 'a'", "no key 'device'; use devices"),
         ("\ufeffquiet = true", "names no devices"),
         ("[devices.lamp\n", "not valid TOML"),

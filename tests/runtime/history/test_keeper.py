@@ -68,6 +68,25 @@ def test_past_the_limit_the_oldest_unreviewed_samples_go_first_and_their_rows_st
     assert sum(path.stat().st_size for path in folder.glob("alarms/*")) <= 1.8e6
 
 
+def test_reviewed_samples_outlast_any_limit_and_no_update_goes_in_without_a_confirmed_attacks(folder):
+    rig = Rig(folder)
+    rig.incident(), rig.incident(), rig.rows()
+    run("powerrt", "review", 1, "attack"), run("powerrt", "review", 2, "normal")
+    found = (smaller := Rig(folder, max_mb=0.1, now=START + 100)).incident()
+    assert [bool(row.recording) for row in smaller.rows()] == [True, True, False]
+    assert any("fill --max-mb" in each.message for each in found if isinstance(each, Notice))
+    assert run("powerrt", "alarms").stdout.endswith("(its samples are gone)\n")
+    (folder / smaller.rows()[0].recording).unlink()
+    assert "the samples of alarm 1 are gone" in refusal("powerrt", "update", "plug")
+
+
+def test_the_alarms_of_a_removed_device_can_be_closed(folder):
+    (rig := Rig(folder)).play(*CALM[:10], *FLOOD[:4])
+    assert rig.rows()[0].cleared is None
+    run("powerrt", "forget", "plug")
+    assert rig.rows()[0].cleared and "no guarded device" in refusal("powerrt", "update", "plug")
+
+
 def test_an_endless_incident_stays_within_the_limit(folder):
     rig = Rig(folder, max_mb=1)
     rig.play(*CALM[:10], *FLOOD)
@@ -114,6 +133,8 @@ def test_the_timeline_has_the_level_the_evidence_and_the_worst_state(folder):
         minutes, (hour,) = (database.timeline("plug", START - DAY, width) for width in (60, HOUR))
     assert [BY_SEVERITY[each.state] for each in minutes] == ["learning", "alarm", "guarded", "guarded"]
     assert (hour.evidence, BY_SEVERITY[hour.state]) == (1, "alarm") and 2 < hour.low < hour.high < 3
+    recent = Rig(folder, now=rig.now + 60).guard.keeper.timelines[rig.source].recent
+    assert "alarm" in {BY_SEVERITY[each.state] for each in recent}
 
 
 def test_a_stored_history_opens_and_a_newer_one_is_refused_by_name(folder):
