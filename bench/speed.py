@@ -28,8 +28,8 @@ from train.evaluation import Scorer, evaluate
 from train.models import PAPER_MODELS
 from train.models.fitted import FittedModel
 from train.models.own.graph import ForeignGraph
-from train.plots import panels, png
 from train.progress import log
+from train.reports.plots import panels, png
 from train.runs import locked
 
 OURS = "powerrt"

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 CHANNELS, TAPS, DILATIONS = 16, 3, (1, 2, 4, 8)
-STEPS = 128  # The first layer shortens a long window to about this many.
+LEVEL_UNITS, DEVIATION_UNITS = 96, 32
 
 
 def tcn(window: int, classes: int) -> nn.Module:
     """Return a module from raw windows [n, window] to logits [n, classes]."""
-    return TemporalConvolutionalNetwork(max(window // STEPS, 1), classes)
+    return TemporalConvolutionalNetwork(max(round((window / 120) ** 0.5), 1), classes)
 
 
 class Block(nn.Module):
@@ -28,23 +28,39 @@ class Block(nn.Module):
         return x + torch.relu(self.norm(self.conv(self.pad(x))))
 
 
+class Steps(nn.Module):
+    """Turns one raw number into many steep steps across its range, so that later layers can tell close ones apart."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.standardise = nn.BatchNorm1d(1, eps=1e-12, momentum=None, affine=False)
+        self.edges, self.slope = nn.Parameter(torch.linspace(-2, 2, count)), 0.3 * count
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.tanh(self.slope * (self.standardise(x) - self.edges))
+
+
 class TemporalConvolutionalNetwork(nn.Module):
     """The convolutions read the window's shape. Its level and deviation, which normalising removes, join them later."""
 
     def __init__(self, stride: int, classes: int) -> None:
         super().__init__()
-        stem = nn.Conv1d(1, CHANNELS, stride, stride), nn.BatchNorm1d(CHANNELS), nn.ReLU()
-        self.convolutions = nn.Sequential(*stem, *map(Block, DILATIONS))
-        self.standardise = nn.BatchNorm1d(2, eps=1e-12, momentum=None, affine=False)
-        self.spread = nn.Linear(2, 32)
-        nn.init.normal_(self.spread.weight, std=4)  # Steep units can tell close levels apart.
-        nn.init.normal_(self.spread.bias, std=4)
-        self.classify = nn.Sequential(nn.Linear(CHANNELS + 32, 64), nn.ReLU(), nn.Linear(64, classes))
+        self.convolutions = nn.Sequential(
+            nn.Conv1d(1, CHANNELS, 2 * stride, stride),
+            nn.BatchNorm1d(CHANNELS),
+            nn.ReLU(),
+            nn.AvgPool1d(stride),  # With the stride, this leaves about 120 steps.
+            nn.BatchNorm1d(CHANNELS),
+            *map(Block, DILATIONS),
+            nn.BatchNorm1d(CHANNELS),
+        )
+        self.level, self.deviation = Steps(LEVEL_UNITS), Steps(DEVIATION_UNITS)
+        features = CHANNELS + LEVEL_UNITS + DEVIATION_UNITS
+        self.classify = nn.Sequential(nn.Linear(features, 128), nn.ReLU(), nn.Linear(128, classes))
 
     def forward(self, windows: Tensor) -> Tensor:
         level = windows.mean(1, keepdim=True)
         centred = windows - level
         deviation = torch.sqrt((centred * centred).mean(1, keepdim=True) + 1e-8 * level * level + 1e-24)
         shape = self.convolutions((centred * deviation.reciprocal()).unsqueeze(1)).mean(2)
-        size = torch.tanh(self.spread(self.standardise(torch.cat([level, deviation.log()], 1))))
-        return self.classify(torch.cat([shape, size], 1))
+        return self.classify(torch.cat([shape, self.level(level), self.deviation(deviation.log())], 1))

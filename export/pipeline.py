@@ -38,6 +38,8 @@ def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> P
     target, notes = TARGETS[options.target], []
     with locked("models"):  # Another export could otherwise choose the same name.
         file = ModelFile(options.out or default_path(fitted.card, options), exported.content, exported.model.card)
+        if target.check:
+            target.check(file)
         beside = {file.path.with_suffix(".png"): chart} if chart else {}
         if target.extra_files:
             extra_files, note = target.extra_files(file)

@@ -45,11 +45,12 @@ def print_report(
         lines += [("recall", f"{name}: {change}") for name, change in comparison.recall.items()]
     if test := split.test.overlapping(WINDOWS):
         lines.append(("test", str(compare(evaluate(fitted, test), evaluate(exported.model, test)))))
-    for precision in dict.fromkeys(card.layers.values()):
-        lines.append(("layers", f"{precision}: {', '.join(n for n, own in card.layers.items() if own == precision)}"))
+    lines += [("layers", text) for text in card.layers_by_precision()]
     if TARGETS[card.target].layers[card.precision] is OrtIntegerLayers:
         kernels = ", ".join(f"{count} {name}" for name, count in integer_kernels(exported.content).items())
-        lines.append(("kernels", f"integer: {kernels}" if kernels else "all float; no weight matrix to quantize"))
+        lines.append(
+            ("kernels", f"integer: {kernels}" if kernels else "all float; no weight matrix could be quantized")
+        )
     latency = measure(on_cpu.predict, split.validation.subsample(64).samples())
     lines.append(("size", f"{len(exported.content) / 1e3:,.1f} kB"))
     lines.append(("engine", on_cpu.engine.description))

@@ -16,8 +16,8 @@ from runtime.profiling.timing import time_interleaved
 from train.compression.candidates import smaller_versions
 from train.data import Split
 from train.models.fitted import FittedModel
-from train.plots import log_axis, panels, png
 from train.progress import track
+from train.reports.plots import log_axis, panels, png
 
 
 class Candidate(NamedTuple):

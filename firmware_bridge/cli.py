@@ -30,8 +30,19 @@ Result = TypeVar("Result")
 READING_OPTIONS = ("rate", "column", "unit", "time_column", "label_column", "where", "hold")
 
 PACKAGES_BY_EXTRA = {
-    "fit": ["filelock", "joblib", "matplotlib", "onnx", "onnx_ir", "onnxscript", "scipy", "skl2onnx", "sklearn"],
-    "train": ["jinja2", "pymatreader", "torch"],
+    "fit": [
+        "filelock",
+        "jinja2",
+        "joblib",
+        "matplotlib",
+        "onnx",
+        "onnx_ir",
+        "onnxscript",
+        "scipy",
+        "skl2onnx",
+        "sklearn",
+    ],
+    "train": ["pymatreader", "shap", "torch"],
     "web": ["flask", "waitress"],
     "gpu": ["pynvml"],
     "dask": ["distributed"],

@@ -112,6 +112,11 @@ class Card(Struct, frozen=True, kw_only=True):
         origin = f"made elsewhere and checked on {data}" if self.trained_on.adopted else f"trained on {data}"
         return f"{self.model}, {self.precision}, {self.window} samples at {self.rate_hz:g} Hz, {origin}"
 
+    def layers_by_precision(self) -> list[str]:
+        """Return a line for each precision, which names its layers."""
+        kinds = {kind: [name for name, own in self.layers.items() if own == kind] for kind in self.layers.values()}
+        return [f"{kind}: {', '.join(names)}" for kind, names in kinds.items()]
+
 
 class _Version(Struct):
     format: int

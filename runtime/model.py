@@ -11,7 +11,7 @@ from firmware_bridge import Floats, UserError
 from firmware_bridge.text import valid_unicode
 from runtime.card import Card
 from runtime.engines import ENGINES, Engine, default_engine, start_default_engine, start_engine
-from runtime.model_file import read_model_file
+from runtime.model_file import ModelFile, read_model_file
 
 Predict = Callable[[Floats], Floats]
 
@@ -52,14 +52,18 @@ def load(path: str | Path, target: str | None = None, threads: int = 1, engine: 
 
     It runs on `engine`, or else on the default engine of `target`, or else on that of the file's own target.
     """
+    return open_model(read_model_file(Path(path)), target, threads, engine)
+
+
+def open_model(file: ModelFile, target: str | None = None, threads: int = 1, engine: str | None = None) -> Model:
+    """Do as `load`, with a file that has been read."""
     if threads < 1:
         raise UserError(f"threads must be at least 1, not {threads}")
     if target and engine in ENGINES and ENGINES[engine or ""].target != target:
         raise UserError(f"the engine {engine} is not for the target {target}; give only one of the two")
-    file = read_model_file(Path(path))
     target = target or file.card.target
     started = start_engine(engine, file, threads) if engine else start_default_engine(target, file, threads)
-    model = Model(file.card, started, str(path), file.digest)
+    model = Model(file.card, started, str(file.path), file.digest)
     _replay_known_answers(model)
     return model
 

@@ -14,6 +14,10 @@ from runtime.card import METADATA_KEY, Card, read_card
 GRAPH_FIELD, METADATA_FIELD = 7, 14  # The field numbers in ONNX's ModelProto.
 
 
+class NoCard(UserError):
+    """The file is ONNX, but powerrt did not write it."""
+
+
 class ModelFile(NamedTuple):
     """The bytes of an ONNX file, and the card in its metadata."""
 
@@ -38,7 +42,8 @@ def read_model_file(path: Path) -> ModelFile:
     except (DecodeError, TypeError, ValueError):
         raise UserError(f"{path} is truncated, damaged or not an ONNX file; copy or export it again") from None
     if METADATA_KEY.encode() not in metadata:
-        raise UserError(f"{path} is not a powerrt model: it has no card; make one with: python -m export --int8")
+        adopt = "python -m export --model FILE.onnx --data SOURCE"
+        raise NoCard(f"{path} is not a powerrt model: it has no card; adopt it with: {adopt}")
     card = read_card(metadata[METADATA_KEY.encode()], path)
     if not card.known_answers:
         raise UserError(f"the card of {path} has no known answers to check it by; export it again")

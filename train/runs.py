@@ -96,6 +96,11 @@ def source_of(card: Card) -> Source:
     raise UserError(f"no run in {RUNS.absolute()} has the model's training data; export it there again")
 
 
+def last_source(path: str) -> Source | None:
+    """Return how the newest run on the data at `path` read it."""
+    return next((source for source, _ in _earlier_runs() if source.path == path), None)
+
+
 def resolve_source(
     asked: Source, device: str | None = None, model: str | None = None
 ) -> tuple[Source, Dataset, Card | None]:

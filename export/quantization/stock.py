@@ -1,6 +1,5 @@
 """Lowers the precision of another exporter's graph, with ONNX Runtime's own tools."""
 
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +13,7 @@ from train.onnx_builder import as_function
 from train.progress import quietly
 
 QUANTIZED = ("Conv", "MatMul", "Gemm")
-CLOSE_ENOUGH = 0.005  # The mean change of a probability at which no further layer is left in float32.
+CLOSE_ENOUGH = 0.003  # The mean change of a probability at which no further layer is left in float32.
 CHUNK = 16
 
 
@@ -51,37 +50,38 @@ def quantize_static(model: onnx.ModelProto, inputs: Floats, **settings: object) 
 
 
 def to_int8(model: onnx.ModelProto, inputs: Floats, to_probabilities: Predict, for_gpu: bool) -> onnx.ModelProto:
-    """Quantize the layers that have weights, less as few of the most sensitive as keep the answers close."""
+    """Quantize the layers that have weights. The most sensitive stay in float32, until the answers are close enough.
+
+    A layer on raw samples or on unscaled features is the usual one to stay.
+    """
     from onnxruntime.quantization import QuantFormat, QuantType
 
     model = prepared(model)
-    weights = {each.name for each in model.graph.initializer}
-    layers = [node for node in model.graph.node if node.op_type in QUANTIZED and node.input[1] in weights]
-    settings: dict[str, object] = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8}
+    nodes, weights = model.graph.node, {each.name for each in model.graph.initializer}
+    layers = [node.name for node in nodes if node.op_type in QUANTIZED and node.input[1] in weights]
+    # A ReLU after a quantized layer becomes the bottom of its range, which doubles its resolution.
+    settings = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8}
     if for_gpu:  # TensorRT takes only symmetric pairs of quantize and dequantize nodes.
         settings = {"extra_options": {"ActivationSymmetric": True, "QuantizeBias": False}}
+    relus = {node.input[0]: node.name for node in nodes if node.op_type == "Relu" and not for_gpu}
 
     def answers(graph: onnx.ModelProto) -> Floats:
         return to_probabilities(as_function(graph, graph.graph.output[0].name)(inputs))
 
-    def quantized(names: list[str]) -> onnx.ModelProto:
-        return quantize_static(model, inputs, op_types_to_quantize=QUANTIZED, nodes_to_quantize=names, **settings)
+    def attempt(names: list[str]) -> tuple[float, onnx.ModelProto]:
+        names = names + [relus[node.output[0]] for node in nodes if node.name in names and node.output[0] in relus]
+        kinds = [*QUANTIZED, "Relu"]
+        graph = quantize_static(model, inputs, op_types_to_quantize=kinds, nodes_to_quantize=names, **settings)
+        return float(np.abs(answers(graph) - expected).mean()), graph
 
     expected = answers(model)
-    return (
-        _most_layers([node.name for node in layers], quantized, lambda g: np.abs(answers(g) - expected).mean()) or model
-    )
-
-
-def _most_layers(
-    names: list[str], quantized: Callable[[list[str]], onnx.ModelProto], error: Callable[[onnx.ModelProto], float]
-) -> onnx.ModelProto | None:
-    """A layer on raw samples or on unscaled features is the usual loss, so layers are tried alone if all are too many."""
-    if not names or error(result := quantized(names)) <= CLOSE_ENOUGH:
-        return result if names else None
-    names = sorted(names, key=lambda name: error(quantized([name])))
-    candidates = (quantized(names[:count]) for count in range(len(names) - 1, 0, -1))
-    return next((each for each in candidates if error(each) <= CLOSE_ENOUGH), None)
+    for count in range(len(layers), 0, -1):
+        error, graph = attempt(layers[:count])
+        if error <= CLOSE_ENOUGH:
+            return graph
+        if count == len(layers):
+            layers.sort(key=lambda name: attempt([name])[0])
+    return model
 
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:

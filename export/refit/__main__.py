@@ -21,7 +21,7 @@ from runtime.atomic import write_atomic
 from runtime.events import BLIND, SILENT, Alarm
 from runtime.guard.training import Refit
 from runtime.watch import Watch
-from runtime.watch.resampling import Resampler
+from runtime.watch.resampling import resampled
 from train.data import Span, Split, make_windows
 from train.data.sources import load_source
 from train.models import MODELS
@@ -90,10 +90,7 @@ def _count(split: Split, name: str) -> int:
 
 def _at_rate(recording: Recording, rate_hz: float) -> Recording:
     step = recording.require_rate() / rate_hz
-    if same_rate(step, 1):
-        return replace(recording, rate_hz=rate_hz)
-    gaps = tuple(round(gap / step) for gap in recording.gaps)
-    return replace(recording, samples=Resampler(step).push(recording.samples), rate_hz=rate_hz, gaps=gaps)
+    return replace(recording if same_rate(step, 1) else resampled(recording, step), rate_hz=rate_hz)
 
 
 def _alarms(model: Model, recording: Recording) -> bool:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from firmware_bridge.cli import new_app, run_app
-from runtime.cli import bench, calibrate, history, record, watch
+from runtime.cli import bench, calibrate, history, info, record, watch
 
 app = new_app()
 app.callback(invoke_without_command=True)(watch.watch_command)
@@ -14,6 +14,7 @@ app.command("review")(history.review_command)
 app.command("update")(history.update_command)
 app.command("forget")(history.forget_command)
 app.command("calibrate")(calibrate.calibrate_command)
+app.command("info")(info.info_command)
 app.command("bench")(bench.bench_command)
 
 

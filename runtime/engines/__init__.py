@@ -50,6 +50,7 @@ class Layer(NamedTuple):
 class Engine(Protocol):
     """A model that is ready to run. `Model` checks shapes and takes the lock, so an engine does neither."""
 
+    name: str  # Its key in `ENGINES`, which `start_engine` sets.
     description: str  # What really runs.
     max_batch: int
 
@@ -93,7 +94,9 @@ def start_engine(name: str, file: ModelFile, threads: int) -> Engine:
     if name not in engines_for(file.card.target):
         target = ENGINES[name].target
         raise Unsuitable(f"{file.path} was made for {file.card.target}; export it again with --target {target}")
-    return module.start(file, threads)
+    engine = module.start(file, threads)
+    engine.name = name
+    return engine
 
 
 def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:

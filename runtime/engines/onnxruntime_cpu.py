@@ -1,5 +1,9 @@
 """Runs a model with ONNX Runtime on the CPU."""
 
+import json
+from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -7,7 +11,7 @@ import onnxruntime as ort
 
 from firmware_bridge import Floats, UserError
 from runtime.card import Card
-from runtime.engines import check_finite
+from runtime.engines import Layer, check_finite
 from runtime.model_file import ModelFile
 
 CPU = "CPUExecutionProvider"
@@ -31,6 +35,11 @@ def open_session(model: bytes, options: ort.SessionOptions | None = None, provid
     return ort.InferenceSession(model, options, [provider], enable_fallback=False, disabled_optimizers=slow)
 
 
+def first_output(session: ort.InferenceSession) -> str:
+    """Name the output with the answers. An estimator's graph has its labels before that."""
+    return next(each.name for each in session.get_outputs() if each.type == "tensor(float)")
+
+
 class OrtEngine:
     """An `Engine` around one ONNX Runtime session."""
 
@@ -38,12 +47,18 @@ class OrtEngine:
         self._session, threads = session, session.get_session_options().intra_op_num_threads
         self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' if threads > 1 else ''}"
         self.max_batch = min(max(SAMPLES_PER_CALL // card.window, 1), WINDOWS_PER_CALL) * threads
+        # A file from elsewhere has names of its own, and may have a fixed batch or an axis for channels.
+        (samples,), self._output = session.get_inputs(), first_output(session)
+        self._input, self._shape = samples.name, [-1, *samples.shape[1:]]
+        self.max_batch = 1 if samples.shape[0] == 1 else self.max_batch
         # Binding buffers once saves a third of a small model's time on a single window.
         self._window = np.zeros((1, card.window), np.float32)
         self._answer = np.zeros((1, len(card.classes)), np.float32)
         self._binding = self._session.io_binding()
-        self._binding.bind_ortvalue_input("samples", ort.OrtValue.ortvalue_from_numpy(self._window))
-        self._binding.bind_ortvalue_output("probabilities", ort.OrtValue.ortvalue_from_numpy(self._answer))
+        self._binding.bind_ortvalue_input(
+            self._input, ort.OrtValue.ortvalue_from_numpy(self._window.reshape(self._shape))
+        )
+        self._binding.bind_ortvalue_output(self._output, ort.OrtValue.ortvalue_from_numpy(self._answer))
         self._normalised = np.zeros((1, 1, card.window), np.float32)
         if any(output.name == "normalised" for output in session.get_outputs()):
             self._binding.bind_ortvalue_output("normalised", ort.OrtValue.ortvalue_from_numpy(self._normalised))
@@ -51,7 +66,7 @@ class OrtEngine:
     def run(self, windows: Floats) -> Floats:
         if len(windows) > 1:
             check_finite(windows)
-            return self._session.run(["probabilities"], {"samples": windows})[0]
+            return self._session.run([self._output], {self._input: windows.reshape(self._shape)})[0]
         self._window[...] = windows
         self._session.run_with_iobinding(self._binding)
         # A bad sample turns this into NaN or 0, so a network's good windows need no pass of their own.
@@ -70,3 +85,20 @@ def start(file: ModelFile, threads: int) -> OrtEngine:
         return OrtEngine(open_session(file.content, session_options(threads)), file.card)
     except Exception:  # ONNX Runtime's errors share no narrower base.
         raise UserError(f"ONNX Runtime {ort.__version__} cannot read {file.path}; copy or export it again") from None
+
+
+def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
+    """Time each node that is left after optimisation, with ONNX Runtime's own profiler, in whole microseconds."""
+    with TemporaryDirectory() as scratch:
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, f"{scratch}/profile"
+        engine = OrtEngine(session := open_session(file.content, options), file.card)
+        for window in windows:
+            engine.run(window[None])
+        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    times = defaultdict(list)
+    for event in events:
+        if event["cat"] == "Node" and (node := event["args"]).get("output_type_shape"):
+            (shape,) = node["output_type_shape"][0].values()
+            times[node["node_index"], node["op_name"], tuple(shape[1:])].append(event["dur"])
+    return [Layer(name, shape, float(np.median(each))) for (_, name, shape), each in times.items()]

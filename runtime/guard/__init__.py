@@ -2,17 +2,17 @@
 
 import sys
 import threading
-from contextlib import suppress
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 from firmware_bridge import UserError, stream
 from firmware_bridge.ports import public_name
 from firmware_bridge.text import printable
-from runtime.guard.folder import DeviceFolder
 from runtime.events import DeviceEvent
 from runtime.guard.config import DeviceConfig
+from runtime.guard.folder import DeviceFolder
 from runtime.guard.supervisor import Supervisor
 from runtime.history.database import open_history, relative_to
 from runtime.history.keeper import MAX_MB, Keeper

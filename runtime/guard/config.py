@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from firmware_bridge import Settings, UserError
-from firmware_bridge.protocols import protocol_named
 from firmware_bridge.ports import refuse_repeats
+from firmware_bridge.protocols import protocol_named
 from runtime.engines import ENGINES, default_engine, engines_for
 
 CONFIG = Path("powerrt.toml")

@@ -55,7 +55,7 @@ class Supervisor:
             yield from self._steps.get()()
 
     def look_for_update(self) -> None:
-        """Load the newest model that opens, if the files have changed. It may take seconds, so call it from a thread."""
+        """Load the newest model that opens, if the files have changed. It is slow, so call it from a thread."""
         if not self.original or (files := [self.original, *self.folder.updates(self._digest)]) == self._files:
             return
         self._files = files

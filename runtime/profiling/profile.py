@@ -14,10 +14,10 @@ import numpy as np
 from firmware_bridge import Floats, UserError
 from firmware_bridge.text import printable
 from runtime.card import Card
-from runtime.console import print_table
-from runtime.engines import ENGINES, default_engine, engines_for
-from runtime.model import Model, load
-from runtime.model_file import read_model_file
+from runtime.engines import ENGINES, check_engine, default_engine, engines_for
+from runtime.model import Model, open_model
+from runtime.model_file import ModelFile, read_model_file
+from runtime.profiling.any_file import UNKNOWN, read_any_file
 from runtime.profiling.energy import Energy, Sensor, find_sensor, measure_energy
 from runtime.profiling.hardware import cores, describe_machine, memory_mb
 from runtime.profiling.timing import Latency, measure
@@ -36,6 +36,15 @@ class Throughput(msgspec.Struct):
     windows_per_s: float
 
 
+class LayerTime(msgspec.Struct):
+    """One layer's share of the time for one window, and that share of the median latency."""
+
+    operators: str
+    shape: tuple[int, ...]
+    share: float
+    us: float
+
+
 class Profile(msgspec.Struct):
     """The cost of one file on one engine: a row of `powerrt bench`."""
 
@@ -51,22 +60,25 @@ class Profile(msgspec.Struct):
     peak_memory_mb: float | None
     latency: Latency
     throughput: list[Throughput]
-    cpu_percent: float  # The share of one core, at the rate at which windows really come.
+    cpu_percent: float | None  # The share of one core, at the rate at which windows really come, if that is known.
     energy: Energy | str = "not measured"
+    digest: str = ""
+    layers: list[LayerTime] = []
+    other: "Profile | None" = None  # The same file on the machine that this one is compared with.
 
 
 def profile_file(
-    file: Path, target: str | None, engine: str | None, seconds: float, meter: Sensor | None
+    path: Path, target: str | None, engine: str | None, seconds: float, meter: Sensor | None, by_layer: bool
 ) -> Iterator[Profile]:
-    """Yield the profile of `file` on `engine`, or on `target`, or else on each target that can run it here."""
-    chosen = engine or (target and default_engine(target))
+    """Yield the profile of a file on `engine`, or on `target`, or else on each target that can run it here."""
+    file, chosen = read_any_file(path), engine or (target and default_engine(target))
     if engine:
-        load(file, target, engine=engine)  # This refuses a wrong name, and a target that contradicts it.
-    names = [chosen] if chosen else engines_for(read_model_file(file).card.target)
+        open_model(file, target, engine=engine)  # This refuses a wrong name, and a target that contradicts it.
+    names = [chosen] if chosen else engines_for(file.card.target)
     for each, on_gpu in {ENGINES[name].target: ENGINES[name].on_gpu for name in names}.items():
-        print(printable(f"Measuring {file} on {engine or each}"), file=sys.stderr)
+        print(printable(f"Measuring {path} on {engine or each}"), file=sys.stderr)
         try:
-            model = load(file, each, engine=engine)  # This also fills the engine's cache, so the timed load is warm.
+            model = open_model(file, each, engine=engine)  # This also fills the cache, so the timed load is warm.
         except UserError as error:
             if chosen or not on_gpu:
                 raise
@@ -78,7 +90,20 @@ def profile_file(
         if sensor := meter or find_sensor(on_gpu):
             energy = measure_energy(sensor, model.predict, synthetic_windows(model.card)[:1], ENERGY_SECONDS)
             profile.energy = energy or f"not measured: {sensor.name} shows no rise"
+        if by_layer:
+            profile.layers = _layer_times(file, model, profile.latency.p50_us)
         yield profile
+
+
+def _layer_times(file: ModelFile, model: Model, latency_us: float) -> list[LayerTime]:
+    if not (time_layers := getattr(check_engine(model.engine.name), "time_layers", None)):
+        print(printable(f"No time per layer with {model.engine.description}"), file=sys.stderr)
+        return []
+    layers = time_layers(file, synthetic_windows(file.card))
+    total = sum(layer.time for layer in layers) or 1
+    return [
+        LayerTime(*each[:2], round(each.time / total, 4), round(latency_us * each.time / total, 2)) for each in layers
+    ]
 
 
 def synthetic_windows(card: Card) -> Floats:
@@ -87,15 +112,15 @@ def synthetic_windows(card: Card) -> Floats:
     return np.array([msgspec.structs.replace(known, seed=seed).window(card.window) for seed, known in seeded])
 
 
-def _measure(file: Path, target: str, engine: str | None, max_threads: int, seconds: float) -> Profile:
+def _measure(file: ModelFile, target: str, engine: str | None, max_threads: int, seconds: float) -> Profile:
     began = time.perf_counter()
-    model = load(file, target, engine=engine)
+    model = open_model(file if file.card.precision == UNKNOWN else read_model_file(file.path), target, engine=engine)
     load_ms = 1e3 * (time.perf_counter() - began)
     card, windows = model.card, synthetic_windows(model.card)
     latency, peak_mb = measure(model.predict, windows, 1, 2 * seconds), memory_mb("VmHWM")
-    cpu_percent, throughput = _cpu_percent(model, windows), []
+    cpu_percent, throughput = _cpu_percent(model, windows) if card.rate_hz > 0 else None, []
     for threads in sorted({1, max_threads}):
-        predict = load(file, target, threads, engine).predict
+        predict = open_model(file, target, threads, engine).predict
         for batch in BATCHES:
             throughput.append(Throughput(batch, threads, measure(predict, windows, batch, seconds / 2).windows_per_s))
     return Profile(
@@ -106,12 +131,13 @@ def _measure(file: Path, target: str, engine: str | None, max_threads: int, seco
         target=target,
         engine=model.engine.description,
         machine=describe_machine(),
-        file_bytes=file.stat().st_size,
+        file_bytes=len(file.content),
         load_ms=round(load_ms, 1),
         peak_memory_mb=peak_mb,
         latency=latency,
         throughput=throughput,
         cpu_percent=cpu_percent,
+        digest=file.digest,
     )
 
 
@@ -121,20 +147,3 @@ def _cpu_percent(model: Model, windows: Floats) -> float:
         model.predict(windows[row : row + 1])
         time.sleep(min(period_s, REST_SECONDS))
     return float(f"{100 * (time.process_time() - began) / 4 / period_s:.2g}")
-
-
-def print_profiles(rows: list[Profile]) -> None:
-    """Print a table of latencies and one of throughputs."""
-    single, batched = [], []
-    for row in rows:
-        name, latency = Path(row.file).name + (" (simulated)" if row.simulated else ""), row.latency
-        times = (latency.p50_us, latency.p90_us, latency.p99_us, round(row.file_bytes / 1e3), row.load_ms)
-        figures = [*map("{:g}".format, times), str(row.peak_memory_mb), f"{row.cpu_percent:g}", str(row.energy)]
-        single.append([name, row.target, *figures])
-        for threads in sorted({each.threads for each in row.throughput}):
-            rates = (f"{each.windows_per_s:,.0f}" for each in row.throughput if each.threads == threads)
-            batched.append([name, row.target, str(threads), *rates])
-    header = ["File", "Target", "p50 µs", "p90 µs", "p99 µs", "kB", "Load ms", "Peak MB", "CPU %", "Energy per window"]
-    print_table("One window at a time, from raw samples to probabilities", header, single)
-    print_table("Windows per second", ["File", "Target", "Threads", *(f"Batch {batch}" for batch in BATCHES)], batched)
-    print(rows[0].machine, *dict.fromkeys(row.engine for row in rows), sep="\n")

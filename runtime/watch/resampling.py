@@ -1,11 +1,12 @@
 """Lowers a stream's rate. SciPy can do that, but is too heavy for the light install."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from firmware_bridge import Floats
+from firmware_bridge import Floats, Recording
 
 LOBES = 6  # The windowed sinc has this many on each side.
 PHASES = 128
@@ -44,3 +45,14 @@ class Resampler:
         centre = neighbours[:, self._reach].copy()
         neighbours -= centre[:, None]
         return centre + np.einsum("ij,ij->i", neighbours, taps)
+
+
+def resampled(recording: Recording, step: float) -> Recording:
+    """Return a whole recording with one sample for every `step` of its own."""
+    return replace(
+        recording,
+        samples=Resampler(step).push(recording.samples),
+        rate_hz=recording.require_rate() / step,
+        gaps=tuple(round(gap / step) for gap in recording.gaps),
+        labels=tuple((round(first / step), label) for first, label in recording.labels),
+    )

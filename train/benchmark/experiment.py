@@ -34,6 +34,16 @@ from train.models.plug.pretrain import FOLDS, baseline_without
 from train.models.svm import Svm
 
 PER_CLASS = ("precision", "recall", "f1", "support")
+OF_ALL_CLASSES = (
+    "accuracy",
+    "own_accuracy",
+    "drift_accuracy",
+    "uncalibrated_accuracy",
+    "precision",
+    "recall",
+    "macro_f1",
+    "roc_auc",
+)
 ONE_AT_A_TIME = threading.Lock()  # PyTorch has one random state per process, and a Dask worker has threads.
 
 
@@ -63,6 +73,7 @@ class Result(Struct):
     curve: list[list[float]] = []  # Each epoch's training loss and validation accuracy.
     machine: str = ""
     skipped: str | None = None
+    largest_class: dict[str, float] = {}  # The scores of always naming the class that is largest in training.
 
 
 def run_experiment(data: Dataset, experiment: Experiment) -> Result:
@@ -80,7 +91,18 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
     # A forest would otherwise hand its trees back to the Dask workers, which are all waiting here.
     with ONE_AT_A_TIME, threadpool_limits(1), parallel_config("sequential"):
         torch.set_num_threads(1)
-        return _score(parts, experiment, _spec(data, experiment, parts))
+        result = _score(parts, experiment, _spec(data, experiment, parts))
+    if not normal_only:
+        result.largest_class = _largest_class(parts)
+    elif len(data.classes) > 2:  # It has only two classes to tell apart, so these would flatter it beside the others.
+        result.metrics = {name: value for name, value in result.metrics.items() if name not in OF_ALL_CLASSES}
+    return result
+
+
+def _largest_class(parts: Split) -> dict[str, float]:
+    answer = np.eye(len(parts.train.data.classes), dtype=np.float32)[np.bincount(parts.train.labels).argmax()]
+    found = overall(evaluate(Scorer(lambda windows: np.tile(answer, (len(windows), 1))), parts.test))
+    return {name: found[name] for name in ("accuracy", "hostile_accuracy", "macro_f1")}
 
 
 def _split(data: Dataset, experiment: Experiment) -> Split:

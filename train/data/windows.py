@@ -135,11 +135,16 @@ def make_windows(data: Dataset, spans: Iterable[Span], length: int, hop: int | N
         found = np.concatenate([np.arange(each.start, each.stop, each.step) for each in stretches])
         bad = span.start + np.flatnonzero(~is_usable(recording.samples[span.start : span.stop]))
         found = found[np.searchsorted(bad, found) == np.searchsorted(bad, found + length)]
-        tie_breaks = np.isin(data.classes, data.hostile)[:, None] / 2  # A hostile label wins a tie.
-        labels = np.argmax(_counts(data, recording, found + length, tail) + tie_breaks, axis=0)
+        labels = majority_labels(data, recording, found + length, tail)
         rows.append(np.stack([np.full(len(found), span.recording), found, labels]))
     recordings, found, labels = np.concatenate(rows, axis=1)
     return Windows(data, spans, length, recordings, found, labels)
+
+
+def majority_labels(data: Dataset, recording: Recording, stops: Integers, length: int) -> Integers:
+    """Return the class of most of the `length` samples before each stop. A hostile one wins a tie."""
+    tie_breaks = np.isin(data.classes, data.hostile)[:, None] / 2
+    return np.argmax(_counts(data, recording, stops, length) + tie_breaks, axis=0)
 
 
 def _counts(data: Dataset, recording: Recording, stops: Integers, length: int) -> NDArray:

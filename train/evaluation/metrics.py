@@ -66,7 +66,7 @@ def with_drift(predictor: Predictor, windows: Windows, step: float) -> dict[str,
         return samples * (1 + gain) + shift
 
     draws = [overall(evaluate(predictor, windows.with_samples(drifted))) for _ in range(DRIFT_DRAWS)]
-    kept = [name for name in ("accuracy", "hostile_auc") if name in draws[0]]
+    kept = [name for name in ("accuracy", "hostile_accuracy", "hostile_auc") if name in draws[0]]
     return {f"drift_{name}": float(np.mean([draw[name] for draw in draws])) for name in kept}
 
 

@@ -46,6 +46,11 @@ def scale_lengths(window: int) -> list[int]:
     return [window // POOL**pools * POOL**power for power in range(pools, -1, -1)]
 
 
+def band_widths(length: int) -> dict[str, int]:
+    """Return the bins per band in each group of bands, for a spectrum of `length` samples. Bands start at bin 1."""
+    return {"bands": max(length // 2 // BANDS, 2), "low bands": length // 2 // BANDS // 5}
+
+
 def _each_block(g: Graph, x: Value, blocks: int, kernels: list[list[float]]) -> list[Value]:
     """Multiply each block by each kernel. Taking 16 blocks per row fills the vector lanes, and is 4 times faster."""
     together = math.gcd(blocks, 16)
@@ -59,7 +64,7 @@ def _spectrum(g: Graph, centred: Value, length: int, level: Value) -> dict[str, 
     power, bins = power_spectrum(g, centred, length)
     magnitude, in_order = op.Sqrt(power), np.unique(bins, return_index=True)[1][1:]
     floor = op.Add(op.Mul(op.Abs(level), ROUNDING), TINY)  # On a flat window, the bands hold only rounding errors.
-    for name, width in ("bands", max(len(in_order) // BANDS, 2)), ("low bands", len(in_order) // BANDS // 5):
+    for name, width in band_widths(length).items():
         if width > 1:
             places = in_order[: min(BANDS, len(in_order) // width) * width].reshape(-1, width)
             bands = op.Gather(magnitude, g.constant(places, np.int32), axis=1)

@@ -42,7 +42,7 @@ def prepare(data: Dataset, window: int, normal_only: bool = False) -> Split:
 def for_model(parts: Split, normal_only: bool) -> Split:
     """Limit the windows. A normal-only model gets them as normal or anomalous, and any other gets a table balanced."""
     if normal_only:
-        data = _as_normal_or_not(parts.train.data)
+        data = as_normal_or_not(parts.train.data)
         parts = Split(*(replace(part, data=data, labels=part.hostile.astype(np.int64)) for part in parts))
     elif parts.train.data.balance:
         parts = _balanced(parts, parts.train.data.balance)
@@ -111,7 +111,8 @@ def _balanced(parts: Split, limit: int) -> Split:
     return Split(*kept)
 
 
-def _as_normal_or_not(data: Dataset) -> Dataset:
+def as_normal_or_not(data: Dataset) -> Dataset:
+    """Return `data` with two classes: its hostile ones as "anomalous", and the rest as "normal"."""
     names = {name: ANOMALOUS if name in data.hostile else NORMAL for name in data.classes}
     recordings = (
         replace(each, labels=tuple((first, names[name]) for first, name in each.labels)) for each in data.recordings

@@ -19,6 +19,8 @@ from train.onnx_builder import Graph, Value, graph_function
 
 Weights = dict[str, NDArray]
 
+FEATURES_PREFIX = "features: "  # A graph's features are named by this and their groups, so a file can be explained.
+
 
 @dataclass(frozen=True, eq=False)
 class Part(ABC):
@@ -80,7 +82,10 @@ class Features(Encoder):
     def graph(self, g: Graph, card: Card) -> Value:
         """Add the nodes that compute the features from `g.samples`."""
         groups = self.compute(g, card.rate_hz)
-        return g.op.Concat(*(groups[name] for name in self.weights.get("features", groups)), axis=1)
+        names = [str(name) for name in self.weights.get("features", groups)]
+        features = g.op.Concat(*(groups[name] for name in names), axis=1)
+        features.name = FEATURES_PREFIX + ", ".join(names)
+        return features
 
     def function(self, card: Card) -> Predict:
         return graph_function(card.window, lambda g: self.graph(g, card))

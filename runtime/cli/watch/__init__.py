@@ -42,9 +42,15 @@ def watch_command(
     target: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or tensorrt; by default the file's.")] = None,
     engine: EngineName = None,
     hop: Annotated[int | None, Option(min=1, metavar="SAMPLES", help="By default the model's own.")] = None,
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Tell from a device's power draw whether it is compromised."""
     if context.invoked_subcommand:
+        return
+    if version:
+        from importlib import metadata  # It would slow every start.
+
+        print(f"powerrt {metadata.version('powerrt')}")
         return
     config = config or (CONFIG if CONFIG.exists() and not (ports or replay or demo) else None)
     if sum(map(bool, (ports, config, replay, demo))) != 1:

@@ -22,9 +22,9 @@ from train.benchmark.report.summary import Row, best_of, summarise
 from train.data import Dataset
 from train.data.sources import chase
 from train.progress import log
+from train.reports import render, write_report
 from train.runs import locked
 
-REPORTS = Path("reports")
 CSV_HEADER = "data regime device model figure mean deviation fold_mean fold_deviation best_seed best"
 
 
@@ -42,21 +42,12 @@ def publish(data: Dataset, results: list[Result], folder: Path | None = None) ->
     files = {
         "results.json": msgspec.json.encode(document),
         "results.csv": _csv(name, rows).encode("utf-8-sig"),  # The BOM tells Excel the encoding.
-        "report.html": _html(data, name, rows, results, skipped).encode(),
+        "report.html": _html(data, name, rows, results, skipped),
     }
-    with locked("reports"):
-        places = numbered(REPORTS / "".join([safe_name(name), *(suffix for suffix in variants if variants[suffix])]))
-        folder = folder or next(place for place in places if _is_free(place / "results.json", files["results.json"]))
-        for file, content in files.items():
-            write_atomic(folder / file, content)
+    folder = write_report("".join([name, *(suffix for suffix in variants if variants[suffix])]), files, folder)
     for table in tables.result_tables(rows, on_chase, brief=True):
         print_table(f"{name}: {table.title}", table.header, table.rows)
     print(printable(f"Wrote report.html, results.json and results.csv in {folder}"))
-
-
-def _is_free(file: Path, content: bytes) -> bool:
-    """Tell whether a report can go here: there is none yet, or it holds these very results."""
-    return not file.exists() or file.read_bytes() == content
 
 
 def _csv(name: str, rows: list[Row]) -> str:
@@ -77,27 +68,27 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
-def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skipped: list[str]) -> str:
+def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skipped: list[str]) -> bytes:
     on_chase, experiment = data.name == chase.NAME, results[0].experiment
     settings = list(dict.fromkeys((each.experiment.regime, each.experiment.device) for each in results if each.classes))
     shown = [each for each in settings if each == ("cross", None) or (on_chase and each == ("single", "router"))]
     details = []
     for regime, device in shown or settings[:1]:
-        here = [each for each in results if (each.experiment.regime, each.experiment.device) == (regime, device)]
-        models = dict.fromkeys(each.experiment.model for each in here)
-        best = list(filter(None, (best_of([each for each in here if each.experiment.model == m]) for m in models)))
+        best = _best_seeds(results, regime, device)
         pictures = {"Confusion matrices": charts.confusion_matrices(best), "ROC curves": charts.roc_curves(best)}
         if networks := [each for each in best if each.curve]:
             pictures["Training curves"] = charts.training_curves(networks)
-        title = REGIMES[regime] + (f": {device}" if device else "")
+        title = (
+            REGIMES[regime] + (f": {device}" if device else "") + ": each model's best seed (the paper's Tables 4 to 6)"
+        )
         details.append((title, [tables.class_table(each, on_chase) for each in best], pictures))
+    if left_out := _left_out_matrices(results):
+        details.append((f"{REGIMES['lodo']}: each model's best seed", [], left_out))
+    ranked = [row for row in tables.headline(rows) if "accuracy" in row.seeds]
     own_protocol = () if experiment.as_published else published.OWN_PROTOCOL
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.from_string(
-        resources.files("train.benchmark.report").joinpath("report.html").read_text("utf-8")
-    ).render(
-        name=name,
+    return render(
+        "benchmark.html",
+        title=f"powerrt benchmark: {name}",
         data=data,
         experiment=experiment,
         seeds=sorted({each.experiment.seed for each in results}),
@@ -107,6 +98,24 @@ def _html(data: Dataset, name: str, rows: list[Row], results: list[Result], skip
         differences=(*own_protocol, *published.EVERY_PROTOCOL) if on_chase else (),
         skipped=skipped,
         traces=charts.example_traces(data, experiment.window or data.default_window),
-        trade_off=charts.accuracy_against_latency([row for row in tables.headline(rows) if row.seeds]),
+        trade_off=ranked and charts.accuracy_against_latency(ranked),
         details=details,
     )
+
+
+def _best_seeds(results: list[Result], regime: str, device: str | None) -> list[Result]:
+    here = [each for each in results if (each.experiment.regime, each.experiment.device) == (regime, device)]
+    models = dict.fromkeys(each.experiment.model for each in here)
+    return list(filter(None, (best_of([each for each in here if each.experiment.model == model]) for model in models)))
+
+
+def _left_out_matrices(results: list[Result]) -> dict[str, bytes]:
+    devices = dict.fromkeys(
+        each.experiment.device for each in results if each.experiment.regime == "lodo" and each.classes
+    )
+    return {
+        f"Confusion matrices on {device}, which was left out": charts.confusion_matrices(
+            _best_seeds(results, "lodo", device)
+        )
+        for device in devices
+    }

@@ -6,16 +6,17 @@ from runtime.events import UNFAMILIAR
 from train.benchmark.experiment import Result
 from train.benchmark.report.summary import Row
 from train.data import Dataset, make_windows
-from train.evaluation.metrics import ROC_POINTS
-from train.plots import log_axis, panels, png
+from train.models import card_name
+from train.reports.plots import draw_confusion, draw_roc, log_axis, panels, png
 
 
 def example_traces(data: Dataset, window: int) -> bytes:
-    """Plot one window of each class."""
+    """Plot one window of each class, on one axis, so that their levels can be compared."""
     windows = make_windows(data, data.spans(), window)
     labels = np.unique(windows.labels)
     figure, axes = panels(len(labels), size=(3.0, 2.2))
     for panel, label in zip(axes, labels, strict=True):
+        panel.sharey(axes[0])
         of_class = windows[windows.labels == label]
         panel.plot(np.arange(window) / data.rate_hz, of_class[len(of_class) // 2 :][:1].samples()[0], linewidth=0.5)
         panel.set(title=data.classes[label], xlabel="seconds", ylabel=data.unit or "no stated unit")
@@ -26,15 +27,9 @@ def confusion_matrices(results: list[Result]) -> bytes:
     """Plot each result's confusion matrix, shaded by the share of the true class."""
     figure, axes = panels(len(results), size=(3.0, 3.0))
     for panel, result in zip(axes, results, strict=True):
-        counts, names = np.array(result.confusion), list(result.classes)
-        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for (row, column), count in np.ndenumerate(counts):
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            panel.text(column, row, str(count), ha="center", va="center", color=colour)
-        panel.set_xticks(range(counts.shape[1]), [*names, UNFAMILIAR][: counts.shape[1]], rotation=35, ha="right")
-        panel.set_yticks(range(len(names)), names)
-        panel.set(title=result.experiment.model, xlabel="predicted", ylabel="true")
+        names = list(result.classes)
+        draw_confusion(panel, np.array(result.confusion), names, [*names, UNFAMILIAR])
+        panel.set(title=card_name(result.experiment.model))
     return png(figure)
 
 
@@ -42,11 +37,8 @@ def roc_curves(results: list[Result]) -> bytes:
     """Plot each result's ROC curves, one per class."""
     figure, axes = panels(len(results))
     for panel, result in zip(axes, results, strict=True):
-        ranked = {name: scores for name, scores in result.classes.items() if scores.roc}
-        lines = [panel.plot(ROC_POINTS, scores.roc, linewidth=1.2)[0] for scores in ranked.values()]
-        labels = [f"{name}, AUC {scores.auc:.3f}" for name, scores in ranked.items()]
-        panel.legend(lines, labels, fontsize=7, loc="lower right")
-        panel.set(title=result.experiment.model, xlabel="false positive rate", ylabel="true positive rate")
+        draw_roc(panel, result.classes)
+        panel.set(title=card_name(result.experiment.model))
     return png(figure)
 
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from statistics import fmean, stdev
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from train.benchmark.experiment import Result
 
-MEAN_OF_DEVICES = "mean of devices"
+MEAN_OF_DEVICES, LARGEST_CLASS = "mean of devices", "always the largest class"
 
 
 class MeanStd(Struct):
@@ -32,14 +33,14 @@ class Row(Struct):
 def summarise(results: list[Result]) -> list[Row]:
     """Return a row per regime, device and model, and rows for the mean of devices."""
     by_device = defaultdict(list)
-    for result in results:
+    for result in [*results, *_largest_class(results)]:
         if not result.skipped:
             by_device[result.experiment.regime, result.experiment.device, result.experiment.model].append(result)
     rows, by_model = [], defaultdict[tuple[str, str], list[Result]](list)
     for (regime, device, model), group in by_device.items():
         by_model[regime, model] += group
         rows.append(Row(regime, device, model, *_over_seeds_and_folds(group)))
-        if best := best_of(group):
+        if model != LARGEST_CLASS and (best := best_of(group)):
             rows[-1].best_seed, rows[-1].best = best.experiment.seed, best.metrics
     for (regime, model), group in by_model.items():
         if len({result.experiment.device for result in group}) > 1:
@@ -51,7 +52,13 @@ def best_of(results: list[Result]) -> Result | None:
     """Return the result of the best seed among `results`, which are of one model."""
     tested = [result for result in results if result.experiment.fold is None and not result.skipped]
     key = "accuracy" if results[0].experiment.as_published else "validation_accuracy"
-    return max(tested, key=lambda result: result.metrics[key], default=None)
+    return max(tested, key=lambda result: result.metrics.get(key, result.metrics["hostile_accuracy"]), default=None)
+
+
+def _largest_class(results: list[Result]) -> list[Result]:
+    """Return what always naming the largest class of the training part scores, once for each split."""
+    splits = {replace(each.experiment, model=LARGEST_CLASS): each for each in reversed(results) if each.largest_class}
+    return [Result(experiment, each.largest_class) for experiment, each in reversed(splits.items())]
 
 
 def _over_seeds_and_folds(results: list[Result]) -> tuple[dict[str, MeanStd], dict[str, MeanStd]]:

@@ -1,12 +1,12 @@
 """Formats the benchmark's tables as plain text, for the terminal and the report alike."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from train.benchmark import published
 from train.benchmark.experiment import Result
 from train.benchmark.protocols import REGIMES
-from train.benchmark.report.summary import MEAN_OF_DEVICES, MeanStd, Row
+from train.benchmark.report.summary import LARGEST_CLASS, MEAN_OF_DEVICES, MeanStd, Row
+from train.reports import Table
 
 COUNTERPARTS = {"single": "Tables 2 and 3", "cross": "Table 7", "lodo": "Table 9"}
 DETAIL_COLUMNS = ("Precision", "Recall", "Hostile AUC with drift")
@@ -17,24 +17,19 @@ FOLD_ALARMS = "{incidents_caught:.1f} of {incidents:.1f}, {false_alarms:.1f} fal
 Column = Callable[[Row], str]
 
 
-class Table(NamedTuple):
-    """A title, a header and rows of text."""
-
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-
 def result_tables(rows: list[Row], on_chase: bool, brief: bool) -> list[Table]:
     """Return the tables of accuracy, cost and alarms. `brief` keeps the main columns, and the mean of many devices."""
     columns: dict[str, Column] = {
         "Accuracy %": _over_seeds("accuracy", 100),
-        "Best seed %": lambda row: f"{100 * row.best['accuracy']:.1f} ({row.best_seed})" if row.best else "",
+        "Best seed %": lambda row: (
+            f"{100 * row.best['accuracy']:.1f} ({row.best_seed})" if "accuracy" in row.best else ""
+        ),
         "Paper %": lambda row: str(published.ACCURACY.get((row.regime, row.device), {}).get(row.model, "")),
         "Folds %": lambda row: _format(row.folds.get("accuracy"), 100, ".1f"),
         "Own windows %": _over_seeds("own_accuracy", 100),
         "With drift %": _over_seeds("drift_accuracy", 100),
         "Hostile or not %": _over_seeds("hostile_accuracy", 100),
+        "Hostile or not, with drift %": _over_seeds("drift_hostile_accuracy", 100),
         "Uncalibrated: accuracy %": _over_seeds("uncalibrated_accuracy", 100),
         "Uncalibrated: hostile or not %": _over_seeds("uncalibrated_hostile_accuracy", 100),
         "Precision": _over_seeds("precision", 1, ".3f"),
@@ -96,7 +91,7 @@ def class_table(result: Result, on_chase: bool) -> Table:
 def headline(rows: list[Row]) -> list[Row]:
     """Return one row per model, from the cross-device regime if that was run."""
     chosen = _of_regime(rows, "cross", True) or _of_regime(rows, rows[0].regime, True)
-    return [row for row in chosen if row.device == chosen[-1].device]
+    return [row for row in chosen if row.device == chosen[-1].device and row.model != LARGEST_CLASS]
 
 
 def _of_regime(rows: list[Row], regime: str, brief: bool) -> list[Row]:

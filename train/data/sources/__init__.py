@@ -1,6 +1,7 @@
 """Loads a data set from a path, whose layout tells which kind it is."""
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,8 +40,8 @@ class Source(Struct, frozen=True):
         return Settings(**{name: getattr(self, name) for name in READING_FIELDS})
 
 
-def load_source(source: Source) -> Dataset:
-    """Load and check the data set of `source`."""
+def load_source(source: Source, hostile_if_unstated: Callable[[Dataset], tuple[str, ...]] = lambda _: ()) -> Dataset:
+    """Load and check the data set of `source`. The function may name the hostile classes if nothing else does."""
     _check_labels(data := _recognise(source))
     if source.path != SIMULATED and Path(source.path).is_dir():
         # A recording is named as its file, or as FILE:VARIABLE.
@@ -51,7 +52,7 @@ def load_source(source: Source) -> Dataset:
             f"Left out, as not recordings of this set or of a kind that is read ({kinds})",
             unused,
         )
-    data = _with_hostile(data, source.hostile)
+    data = _with_hostile(data, source.hostile or (() if data.hostile else hostile_if_unstated(data)))
     return data.only(source.device) if source.device else data
 
 

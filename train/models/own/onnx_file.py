@@ -65,7 +65,7 @@ def window_of(model: onnx.ModelProto, path: Path) -> int | None:
 
 
 def for_any_batch(model: onnx.ModelProto, path: Path, windows: Floats) -> onnx.ModelProto:
-    """Return the graph from [batch, window] to [batch, scores], once `windows` get the same scores alone and together."""
+    """Return the graph from [batch, window] to [batch, scores], if `windows` score the same alone and together."""
     fixed, *lengths = _input_shape(model)
     lengths = [length or windows.shape[1] for length in lengths]
 

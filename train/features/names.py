@@ -1,0 +1,35 @@
+"""Names each column of a group of features in plain words."""
+
+from itertools import pairwise
+
+from runtime import Card
+from train.features.multiscale import MAX_SPECTRUM, POOL, QUANTILES, STRETCHES, band_widths, scale_lengths
+
+QUANTILE_GROUPS = {
+    "earlier quantiles": "of the first three quarters",
+    "recent quantiles": "of the last quarter",
+    "change": "of the last quarter, less that before",
+}
+
+
+def column_names(group: str, width: int, card: Card) -> list[str]:
+    """Return a name for each of the `width` columns of `group`."""
+    kind, _, scale = group.rpartition(" ")
+    if group.endswith("bands"):
+        lengths = scale_lengths(card.window)
+        bins = band_widths(max(each for each in lengths if each <= MAX_SPECTRUM))[group.removeprefix("lines in ")]
+        edges = [f"{float(f'{(bins * band + 0.5) * card.rate_hz / lengths[0]:.3g}'):g}" for band in range(width + 1)]
+        quantity = "sharpest line" if group.startswith("lines") else "magnitude"
+        return [f"{quantity} from {low} to {high} Hz" for low, high in pairwise(edges)]
+    if group in QUANTILE_GROUPS:
+        return [f"{share:.0%} quantile {QUANTILE_GROUPS[group]}" for share in QUANTILES]
+    if group == "steps":
+        seconds = card.window / card.rate_hz / 24
+        return [
+            f"rise from {reach * seconds:.2g} to {skip * seconds:.2g} s before the end" for skip, reach in STRETCHES
+        ]
+    if scale.isdigit():
+        # Jitter is the step between two neighbours of the scale before.
+        samples = POOL ** (int(scale) - kind.endswith("jitter"))
+        return [f"{kind} of {f'{samples}-sample means' if samples > 1 else 'single samples'}"]
+    return [group] if width == 1 else [f"{group} {column + 1}" for column in range(width)]
