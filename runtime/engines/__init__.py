@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from firmware_bridge import Floats, UserError
+from runtime.engines.onnxruntime_import import WouldAbort
 from runtime.model_file import ModelFile
 
 
@@ -95,6 +96,9 @@ def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:
     except Unsuitable as reason:
         if not (fallback := ENGINES[name].fallback):
             raise
-        engine = start_engine(fallback, file, threads)
+        try:
+            engine = start_engine(fallback, file, threads)
+        except WouldAbort as crash:
+            raise WouldAbort(f"{reason}. Without that, {crash}") from None
         engine.description += f" ({reason})"
         return engine

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from firmware_bridge import UserError
 from runtime.engines.cuda_driver import Buffers, GpuEngine, find_gpu
-from runtime.engines.onnxruntime_cpu import open_session, session_options
+from runtime.engines.onnxruntime_cpu import open_session, ort, session_options
 from runtime.model_file import ModelFile
 
 PROVIDER = "CUDAExecutionProvider"

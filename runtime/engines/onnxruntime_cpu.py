@@ -3,12 +3,16 @@
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from firmware_bridge import Floats, UserError
 from runtime.card import Card
 from runtime.engines import check_finite
+from runtime.engines.onnxruntime_import import check_importable
 from runtime.model_file import ModelFile
+
+check_importable()  # Training, export and the CUDA engine also reach ONNX Runtime through this module.
+
+import onnxruntime as ort  # noqa: E402
 
 CPU = "CPUExecutionProvider"
 SAMPLES_PER_CALL = 1 << 18  # Larger batches fall out of the cache and get slower.

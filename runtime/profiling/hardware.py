@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from runtime.engines.onnxruntime_import import installed_version
+
 INTEGER_FLAGS = {"avx512_vnni": "VNNI", "avx_vnni": "VNNI", "amx_int8": "AMX", "asimddp": "DotProd", "avx2": "AVX2"}
 
 
@@ -25,9 +27,8 @@ def processor() -> str:
 
 def describe_machine() -> str:
     """Name the CPU and the versions of Python, NumPy and ONNX Runtime."""
-    import onnxruntime as ort  # A process on the native engine does not otherwise pay for it.
-
-    return f"{processor()}; Python {platform.python_version()}, NumPy {np.__version__}, ONNX Runtime {ort.__version__}"
+    versions = f"Python {platform.python_version()}, NumPy {np.__version__}, ONNX Runtime {installed_version()}"
+    return f"{processor()}; {versions}"
 
 
 def memory_mb(field: str) -> float | None:
