@@ -17,7 +17,9 @@ from runtime.engines.cuda_driver import MAX_BATCH, Buffers, GpuEngine, call, fin
 from runtime.model_file import ModelFile
 
 PACKAGES = ("tensorrt", "tensorrt_rtx")
-RTX_CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "12.0", "12.1")
+SETTINGS_REVISION = 2  # Raise this when `builder_config` changes, so that stored plans are built again.
+# TensorRT-RTX also lists 7.5, the RTX 20 series, but has no float32 matrix product there, and every model needs one.
+RTX_CAPABILITIES = ("8.0", "8.6", "8.9", "12.0", "12.1")
 
 
 @cache
@@ -28,7 +30,10 @@ def library() -> ModuleType:
         raise UserError("TensorRT is missing; take it from JetPack, or run: pip install tensorrt (or tensorrt-rtx)")
     trt = import_module(name)
     if name == "tensorrt" and int(trt.__version__.partition(".")[0]) < 10:
-        raise UserError(f"TensorRT {trt.__version__} is too old; install version 10 or later, or use --target cpu")
+        raise UserError(
+            f"TensorRT {trt.__version__} is too old; install version 10 or later (on a Jetson: JetPack 6.1 or later), "
+            "or use --target cpu"
+        )
     return trt
 
 
@@ -36,7 +41,9 @@ def check() -> None:
     """Raise `UserError` unless TensorRT is installed and supports the GPU."""
     gpu = find_gpu()
     if _is_rtx() and gpu.capability not in RTX_CAPABILITIES:
-        raise UserError(f"TensorRT-RTX does not support {gpu.name}; run: pip install tensorrt, or use --target cuda")
+        raise UserError(
+            f"TensorRT-RTX cannot run models on {gpu.name}; run: pip install tensorrt, or use --target cuda"
+        )
 
 
 def start(file: ModelFile, _threads: int) -> GpuEngine:
@@ -50,9 +57,10 @@ def start(file: ModelFile, _threads: int) -> GpuEngine:
         raise UserError(f"TensorRT cannot load its engine for {path} on {find_gpu().name}; use --target cuda or cpu")
 
     def prepare(batch: int, buffers: Buffers) -> Callable[[], None]:
-        context = engine.create_execution_context()  # A captured graph depends on its context's shapes.
+        settings = context_settings(engine)
+        context = engine.create_execution_context(*settings)  # A captured graph depends on its context's shapes.
 
-        def infer(_keep_alive: object = (runtime, engine)) -> None:
+        def infer(_keep_alive: object = (runtime, engine, settings)) -> None:
             if not (
                 context
                 and context.set_input_shape("samples", (batch, card.window))
@@ -65,6 +73,18 @@ def start(file: ModelFile, _threads: int) -> GpuEngine:
         return infer
 
     return GpuEngine(f"{_version()} on {find_gpu().name}", card.window, len(card.classes), prepare)
+
+
+def context_settings(engine: Any) -> list[Any]:
+    """Return the arguments for a new execution context.
+
+    TensorRT-RTX would start with slow general kernels while it compiles better ones, and a CUDA graph would keep those.
+    """
+    if not _is_rtx():
+        return []
+    config = engine.create_runtime_config()
+    config.dynamic_shapes_kernel_specialization_strategy = library().DynamicShapesKernelSpecializationStrategy.EAGER
+    return [config]
 
 
 def prebuild(file: ModelFile) -> str:
@@ -99,13 +119,21 @@ def build_plan(model: bytes, window: int) -> bytes:
     parser = trt.OnnxParser(network, _logger())
     if not parser.parse(model):
         raise UserError(f"{_version()} cannot read the model: {parser.get_error(0)}; use --target cuda or cpu")
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    config.clear_flag(trt.BuilderFlag.TF32)  # TF32 would round float32 products to 10 bits.
-    profile.set_shape("samples", (1, window), (1, window), (MAX_BATCH, window))
-    config.add_optimization_profile(profile)
-    if (plan := builder.build_serialized_network(network, config)) is None:
+    if (plan := builder.build_serialized_network(network, builder_config(builder, window))) is None:
         raise UserError(f"{_version()} could not build an engine, for the reason above; use --target cuda or cpu")
     return bytes(plan)
+
+
+def builder_config(builder: Any, window: int) -> Any:
+    """Return the settings for a plan that takes every batch size and can be captured as a CUDA graph."""
+    flags, config = library().BuilderFlag, builder.create_builder_config()
+    config.clear_flag(flags.TF32)  # TF32 would round float32 products to 10 bits.
+    if hasattr(flags, "REQUIRE_USER_ALLOCATION"):  # TensorRT-RTX would allocate as it runs, which cannot be captured.
+        config.set_flag(flags.REQUIRE_USER_ALLOCATION)
+    profile = builder.create_optimization_profile()
+    profile.set_shape("samples", (1, window), (1, window), (MAX_BATCH, window))
+    config.add_optimization_profile(profile)
+    return config
 
 
 def _rebuild(file: ModelFile) -> bytes:
@@ -121,7 +149,8 @@ def _rebuild(file: ModelFile) -> bytes:
 
 def _cache_key(path: Path, plan: bytes) -> bytes:
     made_for = "any card" if _is_rtx() else f"{find_gpu().name} {find_gpu().capability}"  # RTX compiles on loading.
-    return f"{_version()}, {made_for}, {hashlib.sha256(path.read_bytes() + plan).hexdigest()}".encode()
+    digest = hashlib.sha256(path.read_bytes() + plan).hexdigest()
+    return f"{_version()}, settings {SETTINGS_REVISION}, {made_for}, {digest}".encode()
 
 
 def _is_rtx() -> bool:

@@ -72,7 +72,12 @@ class Layers(Graph):
         """Keep the LSTM in floating point, since neither standard ONNX nor TensorRT has an integer one."""
         self.precisions["lstm"], (matrices, bias) = self.float_type, gates.as_onnx()
         bias_value, transposed = self._floats(bias), [self._floats(matrix.transpose(0, 2, 1)) for matrix in matrices]
-        return self.op.LSTM(x, *transposed, bias_value, hidden_size=gates.hidden, _outputs=2), gates.hidden
+        inputs = x, *transposed, bias_value, *self._lstm_start(gates.hidden)
+        return self.op.LSTM(*inputs, hidden_size=gates.hidden, _outputs=2), gates.hidden
+
+    def _lstm_start(self, hidden: int) -> list[Value | None]:
+        """Return the LSTM's optional inputs: the sequences' lengths, and its two initial states."""
+        return []
 
     def _input(self, name: str, x: Value) -> Value:
         """Note the input of a layer with weights, and return it in the form that the layer takes."""

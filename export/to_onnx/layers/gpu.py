@@ -51,6 +51,15 @@ class HalfLayers(GpuLayers):
     def to_float32(self, x: Value) -> Value:
         return self.op.Cast(x, to=ir.DataType.FLOAT)
 
+    def _lstm_start(self, hidden: int) -> list[Value | None]:
+        """State the zeros, since TensorRT 10.3 makes omitted ones float32 and then refuses the mix of types.
+
+        Their shape comes from the graph's input, so the CUDA engine, which fixes the batch, folds them to a constant.
+        """
+        one, batch = self.constant([1], np.int64), self.op.Shape(self.samples, end=1)
+        zeros = self.op.Expand(self._floats(np.zeros((1, 1, hidden))), self.op.Concat(one, batch, one, axis=0))
+        return [None, zeros, zeros]
+
 
 class QdqLayers(GpuLayers):
     """Float layers between signed, symmetric quantize and dequantize nodes, which TensorRT fuses into INT8."""
