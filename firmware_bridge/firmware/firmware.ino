@@ -26,7 +26,7 @@ static bool read_chip(uint8_t *bytes, uint8_t count) {
 
 static void wait_ms(uint8_t milliseconds) { delay(milliseconds); }
 
-static powerrt_ina ina = {CHIP, SHUNT_OHMS, write_chip, read_chip, wait_ms, 0, 0};
+static powerrt_ina ina = {CHIP, SHUNT_OHMS, write_chip, read_chip, wait_ms, 0};
 static powerrt_stream stream;
 static uint32_t due;
 

@@ -10,14 +10,14 @@ static const struct {
     uint8_t config_register;
     uint16_t config;
     uint8_t sample_register;
-    float shunt_volts;
+    float shunt_volts; /* per step of the register's top 16 bits */
     int16_t full_scale;
 } CHIPS[] = {
-    /* These two are too slow to convert both voltages, so only the shunt is sampled, and the bus is read once. */
+    /* Only the shunt is sampled, and the bus is read once. The first two are too slow to convert both voltages. */
     [POWERRT_INA219] = {0x00, 0x000, 0x02, 3, 4e-3f, 0x00, 0x380D, 0x01, 10e-6f, 32000},
     [POWERRT_INA226] = {0xFF, 0x226, 0x02, 0, 1.25e-3f, 0x00, 0x4005, 0x01, 2.5e-6f, 32767},
-    /* This one converts both voltages in 168 us, and gives power. */
-    [POWERRT_INA228] = {0x3F, 0x228, 0x05, 0, 3.125e-3f, 0x01, 0xB240, 0x08, 0, 32767},
+    /* This one could give power, but that hides a clipped current, and an Uno has no time for its third byte. */
+    [POWERRT_INA228] = {0x3F, 0x228, 0x05, 0, 3.125e-3f, 0x01, 0xA080, 0x04, 5e-6f, 32767},
 };
 
 static bool set(const powerrt_ina *ina, uint8_t reg, uint16_t value) {
@@ -25,22 +25,21 @@ static bool set(const powerrt_ina *ina, uint8_t reg, uint16_t value) {
     return ina->write(bytes, sizeof bytes);
 }
 
-/* Reads the register that was last pointed at, high byte first. */
-static bool fetch(const powerrt_ina *ina, uint8_t count, uint32_t *value) {
-    uint8_t bytes[3];
-    if (!ina->read(bytes, count)) return false;
-    *value = 0;
-    for (uint8_t i = 0; i < count; i++) *value = *value << 8 | bytes[i];
+/* Reads the top 16 bits of the register that was last pointed at. */
+static bool fetch(const powerrt_ina *ina, uint16_t *value) {
+    uint8_t bytes[2];
+    if (!ina->read(bytes, sizeof bytes)) return false;
+    *value = (uint16_t)((uint16_t)bytes[0] << 8 | bytes[1]);
     return true;
 }
 
-static bool get(const powerrt_ina *ina, uint8_t reg, uint32_t *value) {
-    return ina->write(&reg, 1) && fetch(ina, 2, value);
+static bool get(const powerrt_ina *ina, uint8_t reg, uint16_t *value) {
+    return ina->write(&reg, 1) && fetch(ina, value);
 }
 
 bool powerrt_ina_begin(powerrt_ina *ina) {
     const powerrt_chip chip = ina->chip;
-    uint32_t value;
+    uint16_t value;
     if (CHIPS[chip].id_register && !(get(ina, CHIPS[chip].id_register, &value) && value >> 4 == CHIPS[chip].id))
         return false;
     if (!set(ina, 0x00, 0x8000)) return false; /* After this reset, the chip measures the bus voltage. */
@@ -49,24 +48,15 @@ bool powerrt_ina_begin(powerrt_ina *ina) {
     const float volts = (float)(value >> CHIPS[chip].bus_shift) * CHIPS[chip].bus_volts;
     if (volts < 0.5f) return false;
 
-    ina->shift = 0;
     ina->watts_per_step = volts * CHIPS[chip].shunt_volts / ina->shunt_ohms;
-    if (chip == POWERRT_INA228) {
-        /* With this calibration a step of the power register is 1 uW times 1 ohm. The shift fits it into 16 bits. */
-        if (!set(ina, 0x02, 4096)) return false;
-        while ((uint32_t)(163840.0f * 1.1f * volts) >> ina->shift >= 32767) ina->shift++;
-        ina->watts_per_step = 1e-6f / ina->shunt_ohms * (float)(1UL << ina->shift);
-    }
     if (!set(ina, CHIPS[chip].config_register, CHIPS[chip].config)) return false;
     ina->wait_ms(1);
     return ina->write(&CHIPS[chip].sample_register, 1);
 }
 
 int16_t powerrt_ina_sample(const powerrt_ina *ina) {
-    const bool is_power = ina->chip == POWERRT_INA228;
-    uint32_t value;
-    if (!fetch(ina, is_power ? 3 : 2, &value)) return POWERRT_INVALID;
-    const int32_t steps = is_power ? (int32_t)(value >> ina->shift) : (int16_t)value;
-    const int16_t limit = CHIPS[ina->chip].full_scale;
-    return steps >= limit || steps <= -limit ? POWERRT_INVALID : (int16_t)steps;
+    uint16_t value;
+    if (!fetch(ina, &value)) return POWERRT_INVALID;
+    const int16_t steps = (int16_t)value, limit = CHIPS[ina->chip].full_scale;
+    return steps >= limit || steps <= -limit ? POWERRT_INVALID : steps;
 }

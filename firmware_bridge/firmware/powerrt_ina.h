@@ -20,7 +20,6 @@ typedef struct {
     void (*wait_ms)(uint8_t milliseconds);
     /* Set by powerrt_ina_begin. */
     float watts_per_step;
-    uint8_t shift;
 } powerrt_ina;
 
 /* Sets the chip up. Returns false if it does not answer, is another model, or sees no supply voltage. */

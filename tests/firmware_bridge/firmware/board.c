@@ -3,33 +3,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "chip.h"
 #include "powerrt_frame.h"
-#include "powerrt_ina.h"
 
-#define OHMS 0.1
-static int present, pointer, sample;
-static unsigned registers[256];
+static int sample;
 
 static bool write_chip(const uint8_t *bytes, uint8_t count) {
-    pointer = bytes[0];
-    if (count == 3) registers[pointer] = bytes[1] << 8 | bytes[2];
+    for (int i = 0; i < count; i++) chip_write(i, bytes[i]);
     return true;
 }
 
 static bool read_chip(uint8_t *bytes, uint8_t count) {
-    const double amps = sample == 20 ? 9 : 0.3 + 1e-4 * sample, shunt = amps * OHMS;
-    double value = 0; /* as 24 bits */
-    if (present == POWERRT_INA219 && pointer == 1 && registers[0] == 0x380D) value = 256 * (shunt > 0.32 ? 32000 : shunt / 10e-6);
-    if (present == POWERRT_INA219 && pointer == 2) value = 256 * (1250 << 3 | 2);
-    if (present == POWERRT_INA226 && pointer == 1 && registers[0] == 0x4005) value = 256 * shunt / 2.5e-6;
-    if (present == POWERRT_INA226 && pointer == 2) value = 256 * 4000;
-    if (present == POWERRT_INA226 && pointer == 0xFF) value = 256 * 0x2260;
-    if (present == POWERRT_INA228 && pointer == 5) value = 25600 << 4;
-    if (present == POWERRT_INA228 && pointer == 8 && registers[1] == 0xB240)
-        value = 5 * amps / (3.2 * registers[2] / (13107.2e6 * OHMS));
-    if (present == POWERRT_INA228 && pointer == 0x3F) value = 256 * 0x2281;
-    const long bits = value > 0x7FFFFF ? 0x7FFFFF : (long)value;
-    for (int i = 0; i < count; i++) bytes[i] = (uint8_t)(bits >> (16 - 8 * i));
+    /* There are three overloads: a plain one, one that pulls the supply down, and one backwards. */
+    amps = sample == 20 || sample == 21 ? 9 : sample == 22 ? -9 : 0.3 + 1e-4 * sample;
+    volts = sample == 21 ? 4 : 5;
+    for (int i = 0; i < count; i++) bytes[i] = chip_read(i);
     return sample != 10; /* one transfer fails */
 }
 
@@ -38,7 +26,7 @@ static void wait_ms(uint8_t milliseconds) { (void)milliseconds; }
 int main(int argc, char **argv) {
     if (argc != 4) return 2;
     present = atoi(argv[2]);
-    powerrt_ina ina = {(powerrt_chip)atoi(argv[1]), OHMS, write_chip, read_chip, wait_ms, 0, 0};
+    powerrt_ina ina = {(powerrt_chip)atoi(argv[1]), OHMS, write_chip, read_chip, wait_ms, 0};
     if (!powerrt_ina_begin(&ina)) return 1;
     powerrt_stream stream;
     powerrt_begin(&stream, 5000, ina.watts_per_step, POWERRT_WATTS);
