@@ -24,6 +24,7 @@ SETTLE_SECONDS = 0.03  # If the port opened in the middle of a line, the rest ar
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
 READ_BYTES = 3000  # Reads aim for this size, since a terminal throttles its sender at 4096.
 UNREADABLE_BYTES = 100  # This is more than the unfinished part of a good line.
+QUIET_SECONDS = 2.0  # Unreadable bytes that stopped this long ago say nothing about the baud rate.
 BOOT_SECONDS = 15.0  # Fields that hold no power are taken for boot messages for this long.
 NOISY_READS = 4  # The next baud rate is tried after this many. A booting ESP8266 causes one or two at any rate.
 SPEEDS = [(500_000, "N"), (4800, "E"), (9600, "N"), (921_600, "N"), (230_400, "N"), (57_600, "N"), (115_200, "N")]
@@ -44,6 +45,7 @@ class Connection:
         midstream = transport.opens_midstream and bool(self._pending)
         decoder_class = protocol.decoder if protocol else AutodetectDecoder
         self._decoder = decoder_class(settings, midstream)
+        self._silence_hint = self._decoder.silence_hint
         self.due = self._arrived = time.monotonic()
         self.rate_tracker = RateTracker(name, settings.rate_hz, self.due, transport.first_sample_timeout, previous_hz)
         if settings.hold or (settings.hold is None and transport.on_change is not False and not settings.time_column):
@@ -132,12 +134,15 @@ class Connection:
         was_down = self.rate_tracker.down
         unreadable = self._undecoded > UNREADABLE_BYTES
         silence = "bytes arrive, but no samples; check --baud and --protocol" if unreadable else "no data"
+        # A monitor that is yet to be switched to sending may still have printed its boot messages.
+        if self._silence_hint and (not unreadable or now - self._arrived > QUIET_SECONDS):
+            silence = f"no data; {self._silence_hint}"
         self.rate_tracker.may_announce = self._decoder.may_announce
         batch = self.rate_tracker.step(decoded, self._arrived, now, str(self._decoder.question or silence))
         if self.rate_tracker.down and not was_down and not unreadable:
             self._decoder.interrupt()
         if decoded:
-            self.error = None
+            self.error, self._silence_hint = None, ""
         return batch
 
     def _fail(self, error: UserError) -> Batch:

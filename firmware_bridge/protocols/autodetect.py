@@ -15,6 +15,8 @@ class AutodetectDecoder(Decoder):
     Boot messages can pass for text readings, so the search goes on whenever text gives none.
     """
 
+    silence_hint = f"a BL0942 or PZEM needs --protocol, and {PROTOCOLS['smartpower3'].decoder.silence_hint}"
+
     def __init__(self, settings: Settings, midstream: bool = False) -> None:
         self.protocol: str | None = None
         self._settings = settings

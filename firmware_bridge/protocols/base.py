@@ -39,6 +39,7 @@ class Decoder(ABC):
     """
 
     stop_command = b""  # This is sent before the port closes.
+    silence_hint = ""  # What the user can do if the monitor never sends anything.
     _buffer = b""  # These bytes are not yet decoded.
 
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:

@@ -37,6 +37,8 @@ def parse_line(line: bytes) -> tuple[int, dict[str, float]] | None:
 class SmartPower3Decoder(Decoder):
     """This decoder reads one channel. It drops a damaged line, which then shows as a step in the clock."""
 
+    silence_hint = "a SmartPower3 is silent until you set a logging interval and switch logging on, on its screen"
+
     def __init__(self, settings: Settings = NO_SETTINGS, midstream: bool = False) -> None:
         if not (found := column_names.matching(CHANNELS, settings.column or "output0")):
             raise column_names.column_error(CHANNELS, settings.column)

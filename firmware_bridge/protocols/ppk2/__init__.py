@@ -6,7 +6,15 @@ import numpy as np
 
 from firmware_bridge import Floats, UserError
 from firmware_bridge.protocols.base import Decoded, Decoder, Encoder
-from firmware_bridge.protocols.ppk2.samples import CODES, NOMINAL_OHMS, RANGES, WordDecoder, amps_table, parse_metadata
+from firmware_bridge.protocols.ppk2.samples import (
+    CODES,
+    DEFAULTS,
+    NOMINAL_OHMS,
+    RANGES,
+    WordDecoder,
+    amps_table,
+    parse_metadata,
+)
 from firmware_bridge.settings import SUPPLIES
 
 START, STOP, METADATA, OUTPUT, VOLTAGE, MODE = (bytes([code]) for code in (0x06, 0x07, 0x19, 0x0C, 0x0D, 0x11))
@@ -52,7 +60,7 @@ class Ppk2Decoder(Decoder):
         return []
 
     def _start(self, metadata: dict[str, float]) -> list[bytes]:
-        volts, supply = self._settings.volts or metadata.get("VDD", 0) / 1000, self._settings.supply
+        volts, supply = self._settings.volts or np.nan_to_num(metadata.get("VDD", 0)) / 1000, self._settings.supply
         self._words = WordDecoder(amps_table(metadata, volts), simulated=metadata.get("Simulated") == 1)
         if not supply:
             return [START]
@@ -88,8 +96,7 @@ class Ppk2Encoder(Encoder):
 
     def _metadata(self) -> bytes:
         lines = ["Calibrated: 0"]
-        for index, ohms in enumerate(NOMINAL_OHMS):
-            ideal = {"R": ohms, "GS": 0, "GI": 1, "O": 0, "S": 0, "I": 0, "UG": 1}
+        for index, ideal in enumerate(DEFAULTS):
             lines += [f"{key}{index}: {value}" for key, value in ideal.items()]
         lines += [f"VDD: {VIRTUAL_VOLTS * 1000:.0f}", "mode: 1", f"Simulated: {self.stream_info.simulated:d}", "END\n"]
         return "\n".join(lines).encode()

@@ -1,5 +1,7 @@
 """Decodes the Nordic PPK2's sample stream, which is 32-bit words with no sync byte, to amperes."""
 
+import logging
+import math
 import re
 from collections.abc import Mapping
 
@@ -13,6 +15,9 @@ from firmware_bridge.protocols.base import Decoded, Decoder, Dropout, Samples
 RATE_HZ = 100_000
 RANGES, CODES = 5, 1 << 14
 NOMINAL_OHMS = (1031.64, 101.65, 10.15, 0.94, 0.043)
+# What stands in for an entry that is NaN or zero. These are the values of Nordic's app, except for the square term
+# GS: the app's 1 would add half to a reading of 0.5 A, where a real unit's term is 0.07.
+DEFAULTS = [{"R": ohms, "GS": 0, "GI": 1, "O": 0, "S": 0, "I": 0, "UG": 1} for ohms in NOMINAL_OHMS]
 MAX_AMPS = 1.5  # The PPK2 measures up to 1 A, so a word far beyond that is corrupt.
 LOCK_WORDS = 8  # This many consecutive counter values show where words start.
 SLICE_BYTES = 1 << 16  # Decoding this much at a time stays in the processor's cache.
@@ -23,15 +28,16 @@ SLOW_WEIGHTS = (0.06 * 0.94 ** np.arange(288))[::-1].astype(np.float32)
 
 def parse_metadata(text: bytes) -> dict[str, float]:
     """Return the numeric `key: value` lines of the PPK2's metadata."""
-    pairs = re.findall(rb"^(\w+): *(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)\r?$", text, re.MULTILINE)
+    pairs = re.findall(rb"^(\w+): *(-?(?:nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?))\r?$", text, re.MULTILINE)
     return {key.decode(): float(value) for key, value in pairs}
 
 
 def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
     """Return amperes, of shape [2**17], for each value of a word's low 17 bits: the range, then the ADC code."""
     table = np.full((8, CODES), np.nan, np.float32)
+    metadata = _with_defaults(metadata)
     for index, nominal in enumerate(NOMINAL_OHMS):
-        calibration = (metadata.get(f"{key}{index}", np.nan) for key in ("R", "GS", "GI", "O", "S", "I", "UG"))
+        calibration = (metadata.get(f"{key}{index}", np.nan) for key in DEFAULTS[index])
         ohms, square, linear, offset, per_volt, bias, gain = calibration
         plausible = 0.5 < ohms / nominal < 2 and abs(offset) < 4096 and 0.5 < linear < 2 and 0.5 < gain < 2
         if not (plausible and abs(square) < 1e6 and abs(per_volt) + abs(bias) < 1):
@@ -40,6 +46,18 @@ def amps_table(metadata: Mapping[str, float], volts: float) -> Floats:
         amps = gain * (square * x**2 + linear * x + per_volt * volts + bias)
         table[index] = np.where(np.abs(amps) < MAX_AMPS, amps, np.nan)
     return table.ravel()
+
+
+def _with_defaults(metadata: Mapping[str, float]) -> dict[str, float]:
+    """Fill the entries that were never set. One that is absent was lost on the way, and stays so."""
+    defaults = {f"{key}{index}": value for index, row in enumerate(DEFAULTS) for key, value in row.items()}
+    unset = [name for name, value in metadata.items() if name in defaults and (math.isnan(value) or value == 0)]
+    # UG is the user's own gain, which need not be set.
+    if guessed := [name for name in unset if metadata[name] != defaults[name] and not name.startswith("UG")]:
+        logging.warning(
+            "the PPK2 has no calibration for %s; with defaults, its readings may be off", ", ".join(guessed)
+        )
+    return {**metadata, **{name: defaults[name] for name in unset}}
 
 
 class RangeFilter:

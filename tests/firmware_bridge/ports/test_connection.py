@@ -13,6 +13,7 @@ from firmware_bridge.ports import connection
 from firmware_bridge.ports.serial_transport import Transport
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.ppk2 import Ppk2Encoder
+from firmware_bridge.protocols.smartpower3 import SmartPower3Encoder
 from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
 from tests.firmware_bridge.helpers import blocks, dropouts, samples
@@ -75,6 +76,18 @@ def test_a_contradiction_is_one_gap_that_lasts_until_it_is_put_right(connect, se
     items = flat(play(connect(**settings), [*good, f"# powerrt {wrong}\n99\n", *["99\n"] * 20, *good]))
     [gap] = dropouts(items)
     assert gap.down and words in gap.reason and samples(items).tolist() == [2.5] * 20
+
+
+@pytest.mark.parametrize("protocol", [None, PROTOCOLS["smartpower3"]])
+@pytest.mark.parametrize("boot", ["", "the firmware is starting\n" * 10])
+def test_a_smartpower3_as_it_ships_is_told_to_log(connect, protocol, boot):
+    port = connect(protocol)
+    [gap] = flat(play(port, [boot] + [""] * 24))
+    assert gap.down and "switch logging on" in gap.reason and ("needs --protocol" in gap.reason) == (protocol is None)
+    logger = SmartPower3Encoder(Recording("", np.ones(1, np.float32), 100, "W"))
+    lines = [logger.encode(np.full(25, 2.5, np.float32)).decode() for _ in range(20)]
+    items = flat(play(port, lines + [""] * 12, start=6.25))
+    assert set(samples(items)) == {2.5} and items[-1].reason == "no data"
 
 
 def test_a_ppk2_that_answers_late_is_still_started(connect):

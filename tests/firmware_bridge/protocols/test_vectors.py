@@ -1,6 +1,7 @@
 """Published captures and the specifications' examples, decoded to their known values."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -76,13 +77,44 @@ def test_ppk2_shifted_by_a_byte_gives_no_sawtooth_of_amperes():
     assert len(samples(decoded)) >= 198 and samples(decoded).max() < 1e-6
 
 
-@pytest.mark.parametrize(
-    "line", [b"R0: 3095044895830869060112875520.0000", b"R1: 0.0000", b"O1: -2814926129201152.0", b"GS4: -nan"]
-)
-def test_ppk2_refuses_corrupt_calibration(line):
+def table_with(line):
     kept = [row for row in METADATA.splitlines() if not row.startswith(line.split()[0])]
+    return amps_table(parse_metadata(b"\n".join([line, *kept])), 3.741)
+
+
+@pytest.mark.parametrize("line", [b"R0: 3095044895830869060112875520.0000", b"O1: -2814926129201152.0", b"R4: 0.0\xff"])
+def test_ppk2_refuses_corrupt_calibration(line):
     with pytest.raises(UserError, match="calibration"):
-        amps_table(parse_metadata(b"\n".join([line, *kept])), 3.741)
+        table_with(line)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "default", "warns"),
+    [
+        (b"R1", b"0.0000", b"101.65", True),
+        (b"R4", b"-nan", b"0.043", True),
+        (b"GI2", b"0.0000", b"1", True),
+        (b"GS4", b"-nan", b"0", True),
+        (b"O3", b"nan", b"0", True),
+        (b"S0", b"-nan", b"0", True),
+        (b"I4", b"-nan", b"0", True),
+        (b"UG4", b"0.00", b"1", False),
+        (b"UG0", b"-nan", b"1", False),
+    ],
+)
+def test_ppk2_fills_calibration_that_was_never_set(key, value, default, warns, caplog):
+    expected = table_with(key + b": " + default)
+    assert not caplog.text
+    np.testing.assert_array_equal(table_with(key + b": " + value), expected)
+    assert (f"no calibration for {key.decode()};" in caplog.text) == warns
+
+
+def test_ppk2_with_no_calibration_at_all_reads_as_an_ideal_one():
+    decoder = ppk2.Ppk2Decoder(Settings())
+    assert [decoder.commands(now) for now in (0, 0.25)] == [[ppk2.STOP], [ppk2.METADATA]]
+    decoder.feed(re.sub(rb": .*", b": -nan", METADATA))
+    assert decoder.commands(0.5) == [ppk2.START]
+    assert samples(decoder.feed(words([600], [4]))) == pytest.approx([4 * 600 * 1.8 / 163840 / 0.043])
 
 
 @pytest.mark.parametrize(
