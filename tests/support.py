@@ -27,6 +27,7 @@ from train.models.layout import lay_out
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+OWN, TCN = f"{ROOT}/tests/export/own_models.py", f"{ROOT}/examples/tcn.py:tcn"
 POWERRT = [sys.executable, "-c", "from runtime.cli import main; main()"]
 PREDICT_EACH = """import sys, numpy, runtime
 for name in sys.argv[1:]:
@@ -53,14 +54,19 @@ def small_run(model, window=7500, classes=4):
 
 
 @cache
-def learnt_run(model):
+def tones():
     """Three classes of noisy tones, which every model learns in a few epochs, so that its answers differ widely."""
     random, recordings = np.random.default_rng(0), []
     for (label, hertz), number in product({"low": 3, "middle": 11, "bad": 29}.items(), range(6)):
         tone = np.sin(2 * np.pi * hertz * np.arange(12_000) / 100 * random.uniform(0.98, 1.02))
         samples = (2 + (0.08 + hertz / 300) * tone + random.normal(0, 0.05, len(tone))).astype(np.float32)
         recordings.append(Recording(f"{label}{number}", samples, 100.0, "W", labels=((0, label),)))
-    split = prepare(dataset(*recordings), 300)
+    return dataset(*recordings)
+
+
+@cache
+def learnt_run(model):
+    split = prepare(tones(), 300)
     return fit(model, split, seed=1, epochs=8), split
 
 
@@ -91,6 +97,12 @@ def own_recordings(root, count=5):
         for seed in range(count):
             recording = replace(simulate("router", state, 6, seed), labels=(), simulated=False)
             write_recording(recording, root / state, str(seed))
+    return root
+
+
+def write_folder(data, root):
+    for each in data.recordings:
+        write_recording(replace(each, labels=()), root / each.labels[0][1], each.name)
     return root
 
 

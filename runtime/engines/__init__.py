@@ -1,7 +1,7 @@
 """The engines that run model files. A target is a kind of file, and an engine is what runs it.
 
 An engine is a module with two functions. `check()` raises `UserError` if it cannot run on this machine, and
-`start(file, threads)` returns an `Engine` for a `ModelFile`. It may also have `time_layers(file, windows)`, which
+`start(file, threads)` returns an `Engine` for a `ModelFile`. That may also have `time_layers(file, windows)`, which
 returns a list of `Layer`s.
 """
 
@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from firmware_bridge import Floats, UserError
+from runtime.engines.onnxruntime_import import WouldAbort
 from runtime.model_file import ModelFile
 
 
@@ -50,7 +51,6 @@ class Layer(NamedTuple):
 class Engine(Protocol):
     """A model that is ready to run. `Model` checks shapes and takes the lock, so an engine does neither."""
 
-    name: str  # Its key in `ENGINES`, which `start_engine` sets.
     description: str  # What really runs.
     max_batch: int
 
@@ -94,9 +94,7 @@ def start_engine(name: str, file: ModelFile, threads: int) -> Engine:
     if name not in engines_for(file.card.target):
         target = ENGINES[name].target
         raise Unsuitable(f"{file.path} was made for {file.card.target}; export it again with --target {target}")
-    engine = module.start(file, threads)
-    engine.name = name
-    return engine
+    return module.start(file, threads)
 
 
 def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:
@@ -107,6 +105,9 @@ def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:
     except Unsuitable as reason:
         if not (fallback := ENGINES[name].fallback):
             raise
-        engine = start_engine(fallback, file, threads)
+        try:
+            engine = start_engine(fallback, file, threads)
+        except WouldAbort as crash:
+            raise WouldAbort(f"{reason}. Without that, {crash}") from None
         engine.description += f" ({reason})"
         return engine

@@ -7,12 +7,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from firmware_bridge import Floats, UserError
 from runtime.card import Card
 from runtime.engines import Layer, check_finite
+from runtime.engines.onnxruntime_import import check_importable
 from runtime.model_file import ModelFile
+
+check_importable()  # Training, export and the CUDA engine also reach ONNX Runtime through this module.
+
+import onnxruntime as ort  # noqa: E402
 
 CPU = "CPUExecutionProvider"
 SAMPLES_PER_CALL = 1 << 18  # Larger batches fall out of the cache and get slower.
@@ -74,6 +78,23 @@ class OrtEngine:
             check_finite(self._window)
         return self._answer.copy()
 
+    @staticmethod
+    def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
+        """Time each node that is left after optimisation, with ONNX Runtime's own profiler, in whole microseconds."""
+        with TemporaryDirectory() as scratch:
+            options = session_options()
+            options.enable_profiling, options.profile_file_prefix = True, f"{scratch}/profile"
+            engine = OrtEngine(session := open_session(file.content, options), file.card)
+            for window in windows:
+                engine.run(window[None])
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        times = defaultdict(list)
+        for event in events:
+            if event["cat"] == "Node" and (node := event["args"]).get("output_type_shape"):
+                (shape,) = node["output_type_shape"][0].values()
+                times[node["node_index"], node["op_name"], tuple(shape[1:])].append(event["dur"])
+        return [Layer(name, shape, float(np.median(each))) for (_, name, shape), each in times.items()]
+
 
 def check() -> None:
     """Do nothing, since there is always a CPU."""
@@ -85,20 +106,3 @@ def start(file: ModelFile, threads: int) -> OrtEngine:
         return OrtEngine(open_session(file.content, session_options(threads)), file.card)
     except Exception:  # ONNX Runtime's errors share no narrower base.
         raise UserError(f"ONNX Runtime {ort.__version__} cannot read {file.path}; copy or export it again") from None
-
-
-def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
-    """Time each node that is left after optimisation, with ONNX Runtime's own profiler, in whole microseconds."""
-    with TemporaryDirectory() as scratch:
-        options = session_options()
-        options.enable_profiling, options.profile_file_prefix = True, f"{scratch}/profile"
-        engine = OrtEngine(session := open_session(file.content, options), file.card)
-        for window in windows:
-            engine.run(window[None])
-        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    times = defaultdict(list)
-    for event in events:
-        if event["cat"] == "Node" and (node := event["args"]).get("output_type_shape"):
-            (shape,) = node["output_type_shape"][0].values()
-            times[node["node_index"], node["op_name"], tuple(shape[1:])].append(event["dur"])
-    return [Layer(name, shape, float(np.median(each))) for (_, name, shape), each in times.items()]

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from firmware_bridge import UserError
+from runtime.engines.onnxruntime_import import check_importable
 from runtime.guard.folder import DeviceFolder
 from runtime.history.database import ATTACK, NORMAL, UNREVIEWED, Database, open_history
 from runtime.model_file import read_model_file
@@ -34,6 +35,7 @@ def check_can_train() -> None:
     """Raise `UserError` unless models can be fitted here."""
     if not can_train():
         raise UserError('fitting a model needs more packages; in the powerrt folder, run: pip install ".[fit]"')
+    check_importable()
 
 
 def fit_baseline(folder: DeviceFolder, false_alarms: float) -> list[str]:

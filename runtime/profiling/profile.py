@@ -14,7 +14,8 @@ import numpy as np
 from firmware_bridge import Floats, UserError
 from firmware_bridge.text import printable
 from runtime.card import Card
-from runtime.engines import ENGINES, check_engine, default_engine, engines_for
+from runtime.engines import ENGINES, default_engine, engines_for
+from runtime.engines.onnxruntime_import import WouldAbort
 from runtime.model import Model, open_model
 from runtime.model_file import ModelFile, read_model_file
 from runtime.profiling.any_file import UNKNOWN, read_any_file
@@ -80,7 +81,7 @@ def profile_file(
         try:
             model = open_model(file, each, engine=engine)  # This also fills the cache, so the timed load is warm.
         except UserError as error:
-            if chosen or not on_gpu:
+            if chosen or not (on_gpu or (isinstance(error, WouldAbort) and each != file.card.target)):
                 raise
             print(printable(f"Not on {each}: {error}"), file=sys.stderr)
             continue
@@ -96,7 +97,7 @@ def profile_file(
 
 
 def _layer_times(file: ModelFile, model: Model, latency_us: float) -> list[LayerTime]:
-    if not (time_layers := getattr(check_engine(model.engine.name), "time_layers", None)):
+    if not (time_layers := getattr(model.engine, "time_layers", None)):
         print(printable(f"No time per layer with {model.engine.description}"), file=sys.stderr)
         return []
     layers = time_layers(file, synthetic_windows(file.card))

@@ -15,8 +15,7 @@ from train.features.names import column_names
 from train.models.fitted import FEATURES_PREFIX
 from train.onnx_builder import Graph, as_function
 
-ORDERS = 8  # Each window's features are switched in this many random orders, forwards and backwards.
-BACKGROUND = 16
+ORDERS = 4  # Each window's features are switched in this many random orders, forwards and backwards.
 
 
 class FeatureModel(NamedTuple):
@@ -57,9 +56,8 @@ def shap_values(model: FeatureModel, score: Callable[[Floats], Floats], windows:
     def output(features: NDArray) -> Floats:
         return score(model.classify(features.astype(np.float32)))
 
-    background = model.features(normal[np.linspace(0, len(normal) - 1, min(BACKGROUND, len(normal))).astype(int)])
     evaluations = ORDERS * (2 * len(model.names) + 1)
-    explainer = PermutationExplainer(output, background, seed=0)
+    explainer = PermutationExplainer(output, model.features(normal), seed=0)
     return explainer(model.features(windows), max_evals=evaluations, batch_size=evaluations, silent=True).values
 
 

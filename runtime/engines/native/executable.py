@@ -6,13 +6,15 @@ import mmap
 import os
 import timeit
 from concurrent.futures import ThreadPoolExecutor, wait
+from tempfile import TemporaryFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge import Floats
-from runtime.engines import Unsuitable, check_finite
+from runtime.engines import Layer, Unsuitable, check_finite
 from runtime.engines.native.program import ALIGNMENT, GROUP, Program
+from runtime.model_file import ModelFile
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)  # a call of this kind releases the GIL
 MAX_BATCH = 1024  # Ctrl-C waits for the end of a call.
@@ -45,6 +47,13 @@ class Executable:
         if self._predict(id(windows) + DATA_POINTER, id(answers) + DATA_POINTER, count, self._constants, self._arena):
             check_finite(windows)
         return answers
+
+    @staticmethod
+    def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
+        """Time each layer of `file` on one window at a time."""
+        from runtime.engines.native.profiler import time_layers
+
+        return time_layers(file, windows)
 
 
 class Threaded:
@@ -88,7 +97,8 @@ class Threaded:
 def _executable(code: bytes) -> NDArray[np.uint8]:
     """Map `code` as a library is mapped, from a file in memory, so that no page is both writable and executable."""
     try:
-        with os.fdopen(os.memfd_create("powerrt"), "r+b") as file:
+        # Some builds of Python, such as conda-forge's for Arm, have no memfd_create.
+        with os.fdopen(os.memfd_create("powerrt"), "r+b") if hasattr(os, "memfd_create") else TemporaryFile() as file:
             file.write(code)
             file.flush()
             return np.frombuffer(

@@ -1,18 +1,13 @@
 """Reports the benchmark's results in the terminal, and as JSON, CSV and one HTML file."""
 
-import base64
 import csv
 import io
-from importlib import resources
 from pathlib import Path
 
-import jinja2
 import msgspec
 
 from firmware_bridge import UserError
-from firmware_bridge.files import safe_name
 from firmware_bridge.text import printable
-from runtime.atomic import numbered, write_atomic
 from runtime.console import print_table
 from train.benchmark import published
 from train.benchmark.experiment import Result
@@ -23,7 +18,6 @@ from train.data import Dataset
 from train.data.sources import chase
 from train.progress import log
 from train.reports import render, write_report
-from train.runs import locked
 
 CSV_HEADER = "data regime device model figure mean deviation fold_mean fold_deviation best_seed best"
 
