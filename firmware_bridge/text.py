@@ -24,3 +24,8 @@ def valid_unicode(name: object) -> str:
 def without_logins(message: str) -> str:
     """Remove the user and password from any address in `message`, since an error may quote a misplaced argument."""
     return re.sub(r"(\w:/+)[^/\s:]*:.*@", r"\1", message, flags=re.DOTALL)
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of a library's message, which may fill pages."""
+    return str(error).strip().partition("\n")[0][:300]

@@ -1,6 +1,7 @@
 """Builds ONNX graphs, and runs them as functions of arrays."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from itertools import count
 
 import numpy as np
@@ -63,6 +64,7 @@ class Graph:
 
     def sum_trees(self, features: Value, trees: Trees) -> Value:
         """Return the sum [batch, classes] of the scores of the leaves that each window reaches."""
+        self._graph.opset_imports["ai.onnx.ml"] = OPSETS["ai.onnx.ml"]  # An inlined graph may have lowered it.
         return as_ensemble(self, features, trees)
 
     def inline(self, model: onnx.ModelProto, x: Value, rewrites: Mapping[str, Rewrite] = {}) -> Value:
@@ -70,10 +72,9 @@ class Graph:
 
         `rewrites` has, by operator, a function that adds other nodes for a node's last output.
         """
-        inner, versions = ir.from_proto(model).graph, self._graph.opset_imports
+        inner, versions = ir.from_proto(deepcopy(model)).graph, self._graph.opset_imports
         result, nodes, weights = inner.outputs[0], list(inner), list(inner.initializers.values())
-        for domain, version in inner.opset_imports.items():
-            versions[domain] = max(version, versions.get(domain, 0))
+        versions.update(inner.opset_imports | {"": max(versions[""], inner.opset_imports.get("", 0))})
         inner.outputs.clear()
         inner.inputs[0].replace_all_uses_with(x)
         inner.initializers.clear()

@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from firmware_bridge import Floats
+from firmware_bridge import Floats, UserError
+from firmware_bridge.text import first_line
 from runtime import Predict
 from runtime.engines.onnxruntime_cpu import open_session, ort, session_options
 from train.onnx_builder import as_function
@@ -25,6 +26,10 @@ def prepared(model: onnx.ModelProto) -> onnx.ModelProto:
         options.optimized_model_filepath = f"{scratch}/folded.onnx"
         open_session(model.SerializeToString(), options)
         folded = onnx.load(options.optimized_model_filepath)
+    biases = {name for node in folded.graph.node if node.op_type == "Gemm" for name in node.input[2:]}
+    for weights in folded.graph.initializer:
+        if weights.name in biases and weights.dims[:-1] == [1]:  # The quantizer fails on a bias of shape [1, n].
+            del weights.dims[0]
     for number, node in enumerate(folded.graph.node):
         node.name = f"{node.op_type} {number}"  # The quantizer picks nodes by name.
     return folded
@@ -45,7 +50,12 @@ def quantize_static(model: onnx.ModelProto, inputs: Floats, **settings: object) 
         onnx.save(model, source)
         ort.set_default_logger_severity(3)
         # Without reduce_range, processors that lack VNNI give wrong answers; it costs no time.
-        quantization.quantize_static(source, result, Reader(), per_channel=True, reduce_range=True, **settings)
+        try:
+            quantization.quantize_static(source, result, Reader(), per_channel=True, reduce_range=True, **settings)
+        except Exception as error:  # Its errors share no narrower base.
+            raise UserError(
+                f"ONNX Runtime's quantizer fails on this model ({first_line(error)}); leave --int8 out"
+            ) from None
         return onnx.load(result)
 
 

@@ -1,6 +1,7 @@
 """Adds a graph from another exporter, such as a user's module or estimator, in a target's arithmetic."""
 
 from collections import Counter
+from copy import deepcopy
 
 import onnx
 import onnx_ir as ir
@@ -21,7 +22,7 @@ IN_INTEGERS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "ConvIn
 
 def add_foreign(g: Layers, x: Value, model: onnx.ModelProto, inputs: Floats, to_probabilities: Predict) -> Value:
     """Add `model` on `x`, and return its scores. INT8 is calibrated on `inputs`, which are examples of `x`."""
-    model = onnx.load_from_string(model.SerializeToString())
+    model = deepcopy(model)
     del model.graph.output[:-1]  # An estimator's label comes before its probabilities.
     is_lowered = set(_precisions(model).values()) - {"float32"}
     if g.precision == "float32" or is_lowered:

@@ -45,7 +45,7 @@ class Learner:
 
     def close(self) -> None:
         """Finish the file."""
-        self._worker.run(lambda: self._track and self._track.close())
+        self._worker.run(lambda: self._track.close() if self._track else None)
 
     def _write(self, item: stream.Block | stream.Gap) -> None:
         if self.is_complete or self.error:

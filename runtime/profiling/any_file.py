@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from firmware_bridge import UserError
-from firmware_bridge.text import valid_unicode
+from firmware_bridge.text import first_line, valid_unicode
 from runtime.card import Card, KnownAnswer, Origin, TrainingRange
 from runtime.model_file import ModelFile, NoCard, read_model_file
 
@@ -31,7 +31,7 @@ def _stand_in(path: Path, content: bytes) -> Card:
     try:
         session = open_session(content)
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        cause = str(error).rpartition(" : ")[2].partition("\n")[0][:200]
+        cause = first_line(error)
         raise UserError(f"ONNX Runtime cannot open {path} ({cause}); save it as one file, with its weights") from None
     inputs = session.get_inputs()
     batch, *lengths = (length if isinstance(length, int) else 0 for length in (inputs and inputs[0].shape) or [0, 0])

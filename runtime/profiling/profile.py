@@ -103,7 +103,8 @@ def _layer_times(file: ModelFile, model: Model, latency_us: float) -> list[Layer
     layers = time_layers(file, synthetic_windows(file.card))
     total = sum(layer.time for layer in layers) or 1
     return [
-        LayerTime(*each[:2], round(each.time / total, 4), round(latency_us * each.time / total, 2)) for each in layers
+        LayerTime(each.operators, each.shape, round(each.time / total, 4), round(latency_us * each.time / total, 2))
+        for each in layers
     ]
 
 

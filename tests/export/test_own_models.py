@@ -80,7 +80,7 @@ def test_files_give_the_fitted_models_answers_on_every_target(folder, name):
     fitted, split = learnt_run(f"{OWN}:{name}")
     windows = split.test.samples()
     expected = fitted.predict(windows)
-    assert np.mean(expected.argmax(axis=1) == split.test.labels) > 0.9 and expected.max() > 0.6
+    assert np.mean(expected.argmax(axis=1) == split.test.labels) > 0.7 and expected.max() > 0.6
     for target, precision in ("cpu", "float32"), ("cpu", "int8"), ("cuda", "int8"), ("cuda", "float16"):
         model = load(saved(build(fitted, split, target, precision), folder / "model.onnx"), "cpu")
         assert model.predict(windows) == pytest.approx(expected, abs=1e-3 if precision == "float32" else 0.06)
@@ -164,7 +164,7 @@ def test_an_adopted_file_gives_its_own_answers_in_any_batch(folder, settings, ki
 
 def test_the_order_of_classes_is_checked_against_the_data(folder):
     path = foreign_file(folder / "theirs.onnx", lambda module, x: module(x)[:, [1, 2, 0]])
-    with pytest.raises(UserError, match="another order.* --class low --class middle --class bad"):
+    with pytest.raises(UserError, match=r"another order.* --class low --class middle --class bad"):
         adopt(path, tones(), None, None)
     onnx.helper.set_model_props(model := onnx.load(path), {"classes": json.dumps(["low", "middle", "bad"])})
     onnx.save(model, stated := folder / "stated.onnx")

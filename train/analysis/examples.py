@@ -47,8 +47,8 @@ def questions(model: Model, asked: Source, device: str | None, normal: Source | 
         reference, basis = _load(card, normal, None)[0].normal, f"the normal windows of {Path(normal.path).name}"
     elif is_labelled and windows.normal:
         reference, basis = windows.normal, f"the normal windows of {data.name}"
-    elif reference := _training_windows(card):
-        basis = f"the normal windows of {reference.data.name}, which the model was trained on"
+    elif trained := _training_windows(card):
+        reference, basis = trained, f"the normal windows of {trained.data.name}, which the model was trained on"
     else:
         reference, basis = windows[~np.isin(verdicts, card.hostile)], "the windows here that the model calls normal"
     if not reference:

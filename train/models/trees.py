@@ -72,7 +72,7 @@ def read_trees(node: dict) -> Trees:
 
     is_leaf, itself = np.array(node["nodes_modes"]) == b"LEAF", np.arange(len(tree))
     left, right = (np.where(is_leaf, itself, find(tree, node[f"nodes_{side}nodeids"])) for side in ("true", "false"))
-    roots, classes = np.flatnonzero(number == 0), len(node["classlabels_int64s"])
+    roots, classes = np.flatnonzero(number == 0), len(node.get("classlabels_int64s") or node["classlabels_strings"])
     scores = np.zeros((len(tree), classes))
     scores[find(np.array(node["class_treeids"]), node["class_nodeids"]), node["class_ids"]] = node["class_weights"]
     boosted = node["post_transform"] != b"NONE"

@@ -19,7 +19,7 @@ from runtime.engines.native.program import GROUP
 MIN_OPSET = 13  # Softmax and others meant something else before
 FOLDED = {  # These are computed while compiling if their inputs are weights or shapes.
     *("Add", "Cast", "Concat", "Constant", "ConstantOfShape", "DequantizeLinear", "Div", "Equal", "Gather", "Mod"),
-    *("Mul", "Pad", "Reshape", "Slice", "Sqrt", "Sub", "Transpose", "Where"),
+    *("Max", "Min", "Mul", "Neg", "Pad", "ReduceProd", "Reshape", "Slice", "Sqrt", "Sub", "Transpose", "Where"),
 }
 
 Observer = Callable[[onnx.NodeProto, Tensor], None]

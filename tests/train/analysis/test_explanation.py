@@ -21,7 +21,7 @@ TIME = np.arange(12_000) / 100
 FAINT_TONE = 0.04 * np.sin(2 * np.pi * 9 * TIME)
 CAUSES = {
     "tone": FAINT_TONE,
-    "level": 0.02,
+    "spikes": 0.3 * (np.arange(len(TIME)) % 160 == 0),
     "burst": 0.2 * np.sin(2 * np.pi * 20 * TIME) * (np.abs(TIME % 3.2 - 2.2) < 0.2),
 }
 
@@ -61,11 +61,9 @@ def test_shap_names_the_band_of_a_planted_tone_and_adds_up(folder, capsys, model
     assert sum(found["causes"].values()) == pytest.approx(found["log_odds"] - found["normal_log_odds"], abs=0.01)
 
 
-def test_shap_names_a_planted_level(folder, capsys):
-    assert next(iter(explained(capsys, exported(folder, "rf", "level"), Source("data"))["causes"])) in (
-        "mean",
-        "median",
-    )
+def test_shap_names_the_statistics_that_planted_spikes_move(folder, capsys):
+    causes = explained(capsys, exported(folder, "rf", "spikes"), Source("data"))["causes"]
+    assert set(list(causes)[:2]) == {"skewness", "kurtosis"}
 
 
 @pytest.mark.parametrize("model", ["cnn_rf", "cnn_lstm"])

@@ -11,9 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from firmware_bridge import UserError
-from firmware_bridge.text import valid_unicode
-
-MAX_MESSAGE = 300
+from firmware_bridge.text import first_line, valid_unicode
 
 
 @dataclass(frozen=True)
@@ -76,11 +74,6 @@ class Factory:
             raise UserError(f"there is no file {self.file}; give --model the path of your code, as FILE.py:NAME")
         with self.blamed_for("on loading"):
             return _run(self.file.resolve(), self.file.read_bytes())
-
-
-def first_line(error: BaseException) -> str:
-    """Return the start of a library's message, which may fill pages."""
-    return str(error).strip().partition("\n")[0][:MAX_MESSAGE]
 
 
 @cache

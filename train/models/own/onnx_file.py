@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ import onnx.version_converter
 from onnx import TensorProto, numpy_helper
 
 from firmware_bridge import Floats, UserError
+from firmware_bridge.text import first_line
 from runtime.card import METADATA_KEY
-from train.models.own.code import first_line
 from train.onnx_builder import OPSETS, Graph, as_function
 
 MAX_OPSET = 22  # A newer one would not open in ONNX Runtime 1.23.
@@ -77,7 +78,7 @@ def for_any_batch(model: onnx.ModelProto, path: Path, windows: Floats) -> onnx.M
         alone = as_function(wrapped(model))
         expected = np.concatenate([alone(window[None].repeat(fixed or 1, axis=0))[:1] for window in windows])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        cause = first_line(error).rpartition(" : ")[2]
+        cause = first_line(error)
         raise UserError(
             f"ONNX Runtime cannot run {path} on {windows.shape[1]} samples ({cause}); correct that"
         ) from None
@@ -96,7 +97,7 @@ def for_any_batch(model: onnx.ModelProto, path: Path, windows: Floats) -> onnx.M
 
 def _without_fixed_batch(model: onnx.ModelProto, batch: int) -> onnx.ModelProto:
     """Free the batch size that an exporter has written into reshapes, as it does when given no dynamic axis."""
-    model = onnx.load_from_string(model.SerializeToString())
+    model = deepcopy(model)
     constants = {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
     constants |= {each.name: each for each in model.graph.initializer}
     for number, node in enumerate(model.graph.node):

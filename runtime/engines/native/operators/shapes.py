@@ -46,8 +46,7 @@ def _shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
 
 
 def _squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    support(axes, "a 'Squeeze' that names no axes")  # It would take the axis of a lone window too.
-    return x.rearrange(lambda array: array.squeeze(axes and tuple(axes.value.ravel().tolist())))
+    return x.rearrange(lambda array: array.squeeze(tuple(axes.value.ravel().tolist()) if axes else None))
 
 
 def _unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
