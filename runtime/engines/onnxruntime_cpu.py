@@ -93,7 +93,9 @@ class OrtEngine:
             if event["cat"] == "Node" and (node := event["args"]).get("output_type_shape"):
                 (shape,) = node["output_type_shape"][0].values()
                 times[node["node_index"], node["op_name"], tuple(shape[1:])].append(event["dur"])
-        return [Layer(name, shape, float(np.median(each))) for (_, name, shape), each in times.items()]
+        means = [np.sort(each)[: len(each) * 3 // 4].mean() for each in times.values()]
+        overhead = 0.9 * min(means)  # The quickest node takes little but the profiler's own time, which all nodes pay.
+        return [Layer(*key[1:], float(mean - overhead)) for key, mean in zip(times, means, strict=True)]
 
 
 def check() -> None:

@@ -56,14 +56,14 @@ def explain(model: Model, questions: list[Question], basis: str, data: str, as_j
             found.causes, found.stretches = _by_saliency(model, score, question, right)
         _draw_causes(left, found)
         explanations.append(found)
-    figure.suptitle(f"{model.path.name} on {data}: {method}, against {basis}")
+    figure.suptitle(title := f"{model.path.name} on {data}: {method}, against {basis}")
     described = {"file": model.name, "data": data, "method": method, "against": basis, "explanations": explanations}
     files = {RESULTS: msgspec.json.encode(described), PLOT: png(figure)}
     folder = write_report(f"{model.path.stem}-explained-on-{data}", files, out)
     if as_json:
         print(files[RESULTS].decode())
     else:
-        print(printable(f"{model.card.describe()}\n{method[0].upper()}{method[1:]}, against {basis}\n"))
+        print(printable(title), end="\n\n")
         for each in explanations:
             rows = [[name, f"{value:+.2f}"] for name, value in list(each.causes.items())[:PRINTED]]
             print_table(_title(each), ["Cause", f"Adds, in {UNIT}"], rows)

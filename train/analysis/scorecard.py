@@ -39,7 +39,7 @@ def publish(scores: Scorecard, as_json: bool, folder: Path | None) -> None:
     if as_json:
         print(document.decode())
     else:
-        print(printable(f"{title}: {scores.model}\n"))
+        print(printable(f"{title}: {scores.model}"), end="\n\n")
         for table in tables:
             print_table(*table)
     for note in scores.notes:

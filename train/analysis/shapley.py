@@ -15,7 +15,7 @@ from train.features.names import column_names
 from train.models.fitted import FEATURES_PREFIX
 from train.onnx_builder import Graph, as_function
 
-ORDERS = 4  # Each window's features are switched in this many random orders, forwards and backwards.
+ORDERS = 2  # Each window's features are switched in this many random orders, forwards and backwards.
 
 
 class FeatureModel(NamedTuple):
