@@ -27,6 +27,7 @@ def export(
     max_loss: Annotated[float, Option(min=0, metavar="POINTS", help="Of accuracy, and of any class's recall.")] = 1.0,
     max_size: Annotated[float | None, Option(min=0, metavar="KB", help="Implies --compress.")] = None,
     max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Implies --compress.")] = None,
+    max_ram: Annotated[float | None, Option(min=0, metavar="KB", help="With --target c. Implies --compress.")] = None,
     false_alarms: FalseAlarms = 1.0,
     window: Window = None,
     seed: Seed = None,
@@ -64,7 +65,8 @@ def export(
         max_loss=max_loss,
         max_kb=max_size,
         max_latency_us=max_latency,
-        compress=compress or max_size is not None or max_latency is not None,
+        max_ram_kb=max_ram,
+        compress=compress or (max_size, max_latency, max_ram) != (None,) * 3,
         false_alarms=false_alarms,
         out=out,
     )

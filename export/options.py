@@ -17,6 +17,7 @@ class ExportOptions:
     max_loss: float = 1.0  # In points of validation accuracy, and of each class's recall.
     max_kb: float | None = None
     max_latency_us: float | None = None
+    max_ram_kb: float | None = None
     compress: bool = False
     false_alarms: float = FALSE_ALARMS_PER_DAY
     out: Path | None = None
@@ -27,5 +28,12 @@ class ExportOptions:
         if self.precision not in TARGETS[self.target].layers:
             able = " or ".join(name for name, target in TARGETS.items() if self.precision in target.layers)
             raise UserError(f"the target {self.target} has no {self.precision}; add --target {able}, or use --int8")
+        if self.max_ram_kb is not None and not TARGETS[self.target].footprint:
+            raise UserError("--max-ram is for a microcontroller; add --target c")
         if self.out and self.out.suffix != ".onnx":
             raise UserError(f"--out is {self.out}; name a file that ends in .onnx")
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether there is a budget of size, latency or RAM."""
+        return any(each is not None for each in (self.max_kb, self.max_latency_us, self.max_ram_kb))

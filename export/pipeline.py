@@ -19,6 +19,8 @@ from train.evaluation.describe import with_held_out_results
 from train.models.fitted import FittedModel
 from train.runs import locked
 
+CHECKED_WINDOWS = 200
+
 
 def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> Path:
     """Write the model file and whatever goes beside it, and return its path. Nothing is written if a check fails."""
@@ -42,13 +44,15 @@ def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> P
             target.check(file)
         beside = {file.path.with_suffix(".png"): chart} if chart else {}
         if target.extra_files:
-            extra_files, note = target.extra_files(file)
-            beside, notes = beside | extra_files, [(options.target, note)]
+            windows = after.answers.windows.subsample(CHECKED_WINDOWS).samples()
+            extra_files, lines = target.extra_files(file.path, file.content, exported.model, windows)
+            beside, notes = beside | extra_files, [(options.target, line) for line in lines]
         for path, content in {**beside, file.path: file.content}.items():
             write_atomic(path, content)
     if target.after_writing:
         notes.append((options.target, target.after_writing(file)))
-    notes.append(("wrote", ", ".join(map(str, [file.path, *beside]))))
+    entries = (file.path.with_name(path.relative_to(file.path.parent).parts[0]) for path in beside)
+    notes.append(("wrote", ", ".join(map(str, dict.fromkeys([file.path, *entries])))))
     print_report(fitted, exported, on_cpu, split, (before, after), notes)
     return file.path
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import onnx
 
-from export.c import c_sources
+from export.c import c_footprint, c_sources
+from export.c.library import Footprint
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.layers.gpu import GpuLayers, HalfLayers, QdqLayers
 from export.to_onnx.layers.integer import IntegerLayers
 from export.to_onnx.layers.ort import OrtFloatLayers, OrtIntegerLayers
-from firmware_bridge import UserError
+from firmware_bridge import Floats, UserError
+from runtime import Card, Model
 from runtime.engines.tensorrt import check_parses, prebuild
 from runtime.model_file import ModelFile
 
@@ -20,7 +22,9 @@ class Target(NamedTuple):
     """What a target can do: its precisions, each with its kind of arithmetic, and what it needs beside the file."""
 
     layers: dict[str, type[Layers]]
-    extra_files: Callable[[ModelFile], tuple[dict[Path, bytes], str]] | None = None  # It also gives a line to report.
+    # This takes the file's path, bytes and model, and windows to check with. It also gives lines to report.
+    extra_files: Callable[[Path, bytes, Model, Floats], tuple[dict[Path, bytes], list[str]]] | None = None
+    footprint: Callable[[bytes, Card], Footprint] | None = None  # For a target with a fixed amount of memory.
     after_writing: Callable[[ModelFile], str] | None = None  # It gives a line to report.
     check: Callable[[ModelFile], None] | None = None  # It raises `UserError` for an operator that the target lacks.
 
@@ -40,6 +44,6 @@ TARGETS = {
     "cpu": Target({"float32": OrtFloatLayers, "int8": OrtIntegerLayers}),
     "cuda": Target(GPU_LAYERS, check=_check_standard),
     "tensorrt": Target(GPU_LAYERS, after_writing=prebuild, check=_check_for_tensorrt),
-    "c": Target({"float32": Layers, "int8": IntegerLayers}, extra_files=c_sources),
+    "c": Target({"float32": Layers, "int8": IntegerLayers}, extra_files=c_sources, footprint=c_footprint),
 }
 DEFAULT_TARGET = "cpu"

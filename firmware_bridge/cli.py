@@ -34,6 +34,7 @@ PACKAGES_BY_EXTRA = {
         "filelock",
         "jinja2",
         "joblib",
+        "llvmlite",
         "matplotlib",
         "onnx",
         "onnx_ir",
@@ -46,7 +47,6 @@ PACKAGES_BY_EXTRA = {
     "web": ["flask", "waitress"],
     "gpu": ["pynvml"],
     "dask": ["distributed"],
-    "c": ["emx_onnx_cgen"],
     "peers": ["openvino"],
 }
 

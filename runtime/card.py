@@ -1,6 +1,6 @@
 """The model card: the metadata in which a model file describes itself."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -95,6 +95,7 @@ class Card(Struct, frozen=True, kw_only=True):
     target: str = "cpu"
     precision: str = "float32"
     layers: dict[str, str] = {}  # Each layer's precision.
+    window_bits: Literal[16, 32] = 32  # A detector in C holds each sample in so many.
     compression: str | None = None
     notes: tuple[str, ...] = ()  # What a user should know about this model, such as the credit for a pretrained part.
     known_answers: Annotated[tuple[KnownAnswer, ...], Meta(max_length=64)] = ()

@@ -77,6 +77,13 @@ def emit(fitted: FittedModel, train: Windows, arithmetic: type[Layers]) -> tuple
     return graph, g.precisions
 
 
+def with_settings(exported: ExportedModel, **fields: object) -> ExportedModel:
+    """Return the same graph with these fields of its card changed."""
+    card = msgspec.structs.replace(exported.model.card, **fields)
+    content = with_card(onnx.load_from_string(exported.content), card)
+    return ExportedModel(content, Model(card, exported.model.engine, card.model))
+
+
 def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     """Return the bytes of `graph` with `card` in its metadata."""
     onnx.helper.set_model_props(graph, {METADATA_KEY: msgspec.json.encode(card).decode()})

@@ -30,6 +30,11 @@ class PendingWindow(NamedTuple):
     is_patched: bool = False  # A few bad samples in its tail were replaced, so it is evidence but gets no verdict.
 
 
+def max_patched(window: int) -> int:
+    """Return the most bad samples that are filled in, in a window of this length."""
+    return max(int(MAX_PATCHED_SHARE * window), 2)
+
+
 def mismatch(card: Card, rate_hz: float, unit: str | None) -> str | None:
     """Return why a model cannot read a source of this rate and unit, or None if it can."""
     if unit and card.unit and unit != card.unit:
@@ -84,7 +89,7 @@ class Preprocessor:
     def _patched(self, window: PendingWindow) -> PendingWindow | None:
         """Fill in a few bad samples from their neighbours, so that an attack cannot hide behind one."""
         is_bad, places = ~(np.abs(window.samples) < MAX_READING / 2), np.arange(len(window.samples))
-        if is_bad.sum() > max(MAX_PATCHED_SHARE * len(is_bad), 2):
+        if is_bad.sum() > max_patched(len(is_bad)):
             return None
         samples = np.interp(places, places[~is_bad], window.samples[~is_bad]).astype(np.float32)
         (level,), (std,) = levels_and_stds(samples[None])

@@ -78,7 +78,7 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine, c
     entry = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I64, POINTER, POINTER]), "predict")
     with writing(entry, processor, memory):
         _write_entry(groups, window, classes)
-    arena_bytes = memory.plan_arena()
+    arena_bytes = memory.finish()
     code, offset = link(assemble(module, machine))
     return Program(code, offset, bytes(memory.constants), arena_bytes, processor.name, window, classes)
 

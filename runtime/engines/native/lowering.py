@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from runtime.engines.native.codegen.function import current
 from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Tensor, View, constant
 from runtime.engines.native.errors import UnsupportedGraph, require, support
-from runtime.engines.native.operators import OPERATORS, recurrent
+from runtime.engines.native.operators import OPERATORS, Operator, recurrent
 from runtime.engines.native.program import GROUP
 
 MIN_OPSET = 13  # Softmax and others meant something else before
@@ -35,7 +35,12 @@ def group_sizes(model: onnx.ModelProto) -> tuple[int, ...]:
     return (GROUP, 1) if is_recurrent and not _input(model.graph).type.tensor_type.shape.dim[0].dim_value else (1,)
 
 
-def lower(model: onnx.ModelProto, samples: Tensor, after_node: Observer = lambda *_: None) -> Tensor:
+def lower(
+    model: onnx.ModelProto,
+    samples: Tensor,
+    after_node: Observer = lambda *_: None,
+    operators: dict[str, Operator] = OPERATORS,
+) -> Tensor:
     """Write the code that computes the graph's answers from `samples` [n, window], and return them."""
     graph, opsets = model.graph, {each.domain: each.version for each in model.opset_import}
     support(opsets.get("", MIN_OPSET) >= MIN_OPSET, f"operator sets before {MIN_OPSET}")
@@ -48,16 +53,23 @@ def lower(model: onnx.ModelProto, samples: Tensor, after_node: Observer = lambda
     for node in nodes:
         current().memory.step += 1
         inputs = [values[name] if name else None for name in node.input]
-        results = dict(zip(node.output, _run(node, inputs, opsets), strict=False))
+        results = dict(zip(node.output, _run(node, inputs, opsets, operators), strict=False))
         for name in filter(readers.__contains__, node.output):
             if not (result := results.get(name)):
                 raise UnsupportedGraph(f"this output of {_name(node)!r}")
             require(result.size or _is_constant(result), "a tensor is empty")
-            # An expression is fused into its reader. With several readers, it is cheaper to compute it once.
-            values[name] = result.stored() if readers[name] > 1 else result
+            # An expression is fused into its reader. With several readers, it is quicker to compute it once.
+            values[name] = result.stored() if readers[name] > 1 and not _saves_memory(result, samples) else result
             after_node(node, values[name])
     current().memory.step += 1
     return values[output]
+
+
+def _saves_memory(x: Tensor, samples: Tensor) -> bool:
+    """A microcontroller has no room for a second window, so it repeats a little arithmetic on the samples instead."""
+    others = [view for view in x.views if view.buffer is not samples.views[0].buffer]
+    is_simple = len(x.views) - 1 == len(others) <= 2 and not any(view.buffer.array.size > 1 for view in others)
+    return is_simple and current().processor.is_microcontroller
 
 
 def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
@@ -76,16 +88,18 @@ def _needed(graph: onnx.GraphProto, output: str) -> tuple[list[onnx.NodeProto], 
     return nodes[::-1], readers
 
 
-def _run(node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, int]) -> tuple[Tensor | None, ...]:
+def _run(
+    node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, int], operators: dict[str, Operator]
+) -> tuple[Tensor | None, ...]:
     name, attributes = _name(node), {each.name: _attribute(each) for each in node.attribute}
     if name in FOLDED and all(_is_constant(each) for each in inputs if each):
         return _fold(node, {key: each.value for key, each in zip(node.input, inputs, strict=True) if each}, opsets)
-    support(name in OPERATORS, f"the operator {name!r}")
+    support(name in operators, f"the operator {name!r}")
     try:
-        inspect.signature(OPERATORS[name]).bind(*inputs, **attributes)
+        inspect.signature(operators[name]).bind(*inputs, **attributes)
     except TypeError:
         raise UnsupportedGraph(f"this form of {name!r}") from None
-    results = OPERATORS[name](*inputs, **attributes)
+    results = operators[name](*inputs, **attributes)
     return results if isinstance(results, tuple) else (results,)
 
 

@@ -106,7 +106,7 @@ def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder)
     with (folder / "results.csv").open(encoding="utf-8-sig") as file:
         assert {row["device"] for row in csv.DictReader(file)} == {f"'{device}", "tv", "", MEAN_OF_DEVICES}
     assert len(json.loads((folder / "results.json").read_text())["cells"]) == 5 * 5
-    (cross,) = (row for row in summarise(results) if row.regime == "cross")
+    cross, _ = (row for row in summarise(results) if row.regime == "cross")
     seeds = [each for each in results if each.experiment.regime == "cross" and each.experiment.fold is None]
     assert cross.best["validation_accuracy"] == max(each.metrics["validation_accuracy"] for each in seeds)
     assert cross.seeds["accuracy"].mean == pytest.approx(np.mean([each.metrics["accuracy"] for each in seeds]))

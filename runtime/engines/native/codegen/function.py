@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from runtime.engines.native.codegen.memory import Memory
+from runtime.engines.native.codegen.memory import Arena
 from runtime.engines.native.codegen.processors import Processor
 
 I32, I64, FLOAT, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
@@ -20,7 +20,7 @@ class Function:
     preamble: ir.IRBuilder  # LLVM wants variables declared in the first block
     builder: ir.IRBuilder
     processor: Processor
-    memory: Memory
+    memory: Arena
 
 
 _current: ContextVar[Function] = ContextVar("function")
@@ -28,7 +28,7 @@ current = _current.get
 
 
 @contextmanager
-def writing(function: ir.Function, processor: Processor, memory: Memory) -> Iterator[None]:
+def writing(function: ir.Function, processor: Processor, memory: Arena) -> Iterator[None]:
     """Make `function` the one that kernels write to."""
     function.attributes.add("nounwind")
     preamble, builder = (ir.IRBuilder(function.append_basic_block()) for _ in range(2))
@@ -110,6 +110,9 @@ def loop(count: int) -> Iterator[Position]:
 def zigzag(count: int) -> Iterator[Position]:
     """Write a loop like `loop`, which runs backwards every other time, and so starts on what is still in the cache."""
     function = current()
+    if function.processor.is_microcontroller:  # It has no cache.
+        yield from loop(count)
+        return
     builder, direction = function.builder, function.preamble.alloca(I64)
     function.preamble.store(I64(0), direction)
     backwards = builder.load(direction)
@@ -134,3 +137,10 @@ def spans(length: int, width: int) -> Iterator[tuple[Position, int]]:
         yield span * width, width
     if remainder := length % width:
         yield length - remainder, remainder
+
+
+def unrolled(length: int, width: int, steps: int = 8) -> Iterator[tuple[Position, int]]:
+    """Do as `spans`, but take several `steps` in each turn on a microcontroller, which pays for every branch."""
+    if not current().processor.is_microcontroller:
+        return spans(length, width)
+    return ((start + offset, 1) for start, count in spans(length, steps) for offset in range(count))

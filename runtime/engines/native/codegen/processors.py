@@ -6,7 +6,7 @@ from functools import partial
 
 from llvmlite import ir
 
-# Adds to each 32-bit lane of a total the four products of that lane's activation bytes and its signed weight bytes.
+# Adds to each 32-bit lane of a total the products of the activations and the signed weights in that lane.
 Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
 
 
@@ -52,8 +52,8 @@ def _portable_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: 
 @dataclass(frozen=True)
 class ByteProduct:
     dot: Dot
-    signed: bool  # whether it reads the activations as int8, and not as uint8
-    max_weight: int = 128  # past this size, a sum of two products overflows 16 bits
+    activations: str  # The type that it reads them in. Weights are signed, and as wide.
+    max_weight: int = 128  # Past this size, a sum of two products overflows 16 bits.
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,25 @@ class Processor:
     lanes: int  # of float32 in a register
     registers: int  # that a matrix product may fill
     product: ByteProduct
+    small_product: ByteProduct | None = None  # A quicker one that takes more memory, for small matrices.
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """Whether it has no vectors, and keeps integers in a few general registers."""
+        return self.lanes == 1
 
 
-def _fused(name: str, signed: bool) -> ByteProduct:
-    return ByteProduct(partial(_one_instruction, name), signed)
+def _fused(name: str, activations: str) -> ByteProduct:
+    return ByteProduct(partial(_one_instruction, name), activations)
 
 
-PORTABLE = Processor("portable", (), 4, 12, ByteProduct(_portable_dot, signed=True))
+PORTABLE = Processor("portable", (), 4, 12, ByteProduct(_portable_dot, "int8"))
 PROCESSORS = (  # the quickest first
-    Processor("AVX-512 VNNI", ("avx512vnni", "avx512bw"), 16, 32, _fused("x86.avx512.vpdpbusd.512", signed=False)),
-    Processor("AVX-VNNI", ("avxvnni", "fma"), 8, 16, _fused("x86.avx512.vpdpbusd.256", signed=False)),
-    Processor("AVX2", ("avx2", "fma"), 8, 15, ByteProduct(_avx2_dot, signed=False, max_weight=64)),
-    Processor("NEON dot product", ("dotprod",), 4, 32, _fused("aarch64.neon.sdot.v4i32.v16i8", signed=True)),
-    Processor("NEON", ("fp-armv8", "neon"), 4, 28, ByteProduct(_neon_dot, signed=True, max_weight=127)),
+    Processor("AVX-512 VNNI", ("avx512vnni", "avx512bw"), 16, 32, _fused("x86.avx512.vpdpbusd.512", "uint8")),
+    Processor("AVX-VNNI", ("avxvnni", "fma"), 8, 16, _fused("x86.avx512.vpdpbusd.256", "uint8")),
+    Processor("AVX2", ("avx2", "fma"), 8, 15, ByteProduct(_avx2_dot, "uint8", max_weight=64)),
+    Processor("NEON dot product", ("dotprod",), 4, 32, _fused("aarch64.neon.sdot.v4i32.v16i8", "int8")),
+    Processor("NEON", ("fp-armv8", "neon"), 4, 28, ByteProduct(_neon_dot, "int8", max_weight=127)),
     PORTABLE,
 )
 

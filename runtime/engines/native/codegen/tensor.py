@@ -15,14 +15,14 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from runtime.engines.native.codegen.function import FLOAT, I32, I64, Index, Position, current, loops, spans
+from runtime.engines.native.codegen.function import FLOAT, I32, I64, Index, Position, current, loops, unrolled
 from runtime.engines.native.codegen.memory import Buffer
 from runtime.engines.native.codegen.processors import intrinsic
 from runtime.engines.native.codegen.vector import ROUNDER, Vector, first_lanes, splat, vector_of
 from runtime.engines.native.errors import UnsupportedGraph, require, support
 
 BYTE = ir.IntType(8)
-ELEMENTS = {"float32": FLOAT, "int32": I32, "uint8": BYTE, "int8": BYTE}
+ELEMENTS = {"float32": FLOAT, "int32": I32, "int16": ir.IntType(16), "uint8": BYTE, "int8": BYTE}
 MAX_ELEMENTS = 1 << 26
 MAX_FUSED_VIEWS = 16
 
@@ -154,9 +154,9 @@ class View(Tensor):
     def pointer(self, place: Place, size: int) -> ir.Value:
         """Return the address of `size` bytes at `place`. Every access comes through here, and is proven in bounds."""
         offset = Index.of(self.offset(place) + (self.array.ctypes.data - self.buffer.array.ctypes.data))
-        require(offset.low >= 0 and offset.high + size <= self.buffer.capacity, "an index is out of bounds")
-        builder = current().builder
-        return builder.gep(current().memory.address(builder, self.buffer), [offset.value], source_etype=BYTE)
+        builder, memory = current().builder, current().memory
+        require(offset.low >= 0 and offset.high + size <= memory.capacity(self.buffer), "an index is out of bounds")
+        return builder.gep(memory.address(builder, self.buffer), [offset.value], source_etype=BYTE)
 
     def read(self, place: Place, kind: ir.Type | None = None) -> ir.Value:
         """Read the element at `place`, or the four bytes there as one value of `kind`."""
@@ -192,11 +192,13 @@ class View(Tensor):
         return Vector(convert(lanes, vector_of(FLOAT)))
 
     def store(self, place: Place, count: int, x: Vector) -> None:
-        """Write the first `count` lanes along the last axis, which must be dense. Bytes are rounded, not clipped."""
+        """Write the first `count` lanes along the last axis, which must be dense. Integers are rounded, not clipped."""
         support(self._element is not I32, "results in int32")
         builder, lanes = current().builder, x.value
-        if self._element is BYTE:
-            lanes = builder.trunc(builder.bitcast((x + ROUNDER).value, vector_of(I32)), vector_of(BYTE))
+        if self._element is not FLOAT:
+            was_integer = getattr(lanes, "opname", "") == "sitofp" and lanes.operands[0].type == vector_of(I32)
+            integers = lanes.operands[0] if was_integer else builder.bitcast((x + ROUNDER).value, vector_of(I32))
+            lanes = builder.trunc(integers, vector_of(self._element))
         self.store_raw(place, count, lanes)
 
     def store_raw(self, place: Place, count: int, lanes: ir.Value) -> None:
@@ -270,5 +272,5 @@ def assign(target: Tensor, source: Tensor) -> None:
     shape = next(each for each in shapes if target.can_reshape(*each) and source.can_reshape(*each))
     rows, source = target.reshape(*shape).stored(), source.reshape(*shape)
     for outer in loops(rows.shape[:-1]):
-        for start, count in spans(rows.shape[-1], current().processor.lanes if rows.is_dense() else 1):
+        for start, count in unrolled(rows.shape[-1], current().processor.lanes if rows.is_dense() else 1):
             rows.store((*outer, start), count, source.load((*outer, start), count))

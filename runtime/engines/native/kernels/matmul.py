@@ -1,5 +1,6 @@
 """Matrix products in float32 and in bytes. Both keep a tile of the result in registers."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from runtime.engines.native.codegen.function import FLOAT, I32, Variable, current, loop, loops, spans, zigzag
+from runtime.engines.native.codegen.function import FLOAT, I32, Variable, current, loops, spans, unrolled, zigzag
 from runtime.engines.native.codegen.processors import PORTABLE
 from runtime.engines.native.codegen.tensor import Tensor, View, allocate, apply, constant
 from runtime.engines.native.codegen.vector import Vector, splat, vector_of
@@ -21,6 +22,8 @@ from runtime.engines.native.program import GROUP
 FEW_ROWS = GROUP  # A window's row must take the same route alone and in a group, or its rounding would differ.
 MIN_TILE = 8  # two multipliers with a latency of four cycles need this many independent totals
 MAX_TILE_ROWS, MAX_TILE_VECTORS = 13, 8
+MAX_SMALL_WEIGHTS = 1 << 14
+INTEGER_REGISTERS = 11  # A microcontroller has this many general registers to spare.
 
 MultiplyAdd = Callable[[ir.Value, ir.Value, ir.Value], ir.Value]
 
@@ -35,6 +38,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return apply(operator.mul, a, b)
     batch, b = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.stored()
     if b.buffer.constant and (diagonal := _block_diagonal(b.value)) is not None:
+        kernels = diagonal.reshape(columns, -1)
+        if current().processor.is_microcontroller and (kernels == kernels[0]).all() and kernels.any():
+            return _filtered(a.reshape(*a.shape[:-1], *kernels.shape), kernels[0])
         return sum_neighbours(apply(operator.mul, a, constant(diagonal)), depth // columns)
     if depth >= 2 * lanes and rows <= FEW_ROWS and (columns < lanes or not (b.buffer.constant or b.is_dense())):
         # Too few results to fill a tile, or to pay for transposing `b`: take each as a dot product.
@@ -52,16 +58,18 @@ def integer_matmul(x: Tensor, zero: Tensor, weights: NDArray, rows: Callable[[Te
     """
     support(x.dtype == np.uint8 and weights.dtype == np.int8, "integer products other than of uint8 by int8")
     support(weights.ndim == 2 and len(x.shape) > 1, "an integer product with a vector, or with several matrices")
-    form = current().processor.product
+    processor = current().processor
+    form = (weights.size <= MAX_SMALL_WEIGHTS and processor.small_product) or processor.product
     if np.abs(weights.astype(int)).max() > form.max_weight:
         form = PORTABLE.product
-    shift = 128 if form.signed else 0
-    a = rows((apply(lambda value: value - shift, x, dtype=np.int8) if shift else x).contiguous())
+    stored, shift = np.dtype(form.activations), 128 if form.activations == "int8" else 0
+    x = x if stored == x.dtype else apply(lambda value: value - shift if shift else value, x, dtype=stored)
+    a = rows(x.contiguous())
     a = a if a.is_dense() else a.copy()  # Bytes are read four at a time.
     require(a.shape[-1] == len(weights), "the shapes of a matrix product do not match")
     used = weights[: np.flatnonzero(weights.any(axis=1)).max(initial=0) + 1]  # Rows of zeros at the end add nothing.
-    padded = np.pad(used, ((0, -len(used) % 4), (0, 0)))
-    words = constant(np.ascontiguousarray(padded.T).view(np.int32).T)  # four rows in each 32-bit word
+    padded = np.pad(used, ((0, -len(used) % (4 // stored.itemsize)), (0, 0))).astype(f"i{stored.itemsize}")
+    words = constant(np.ascontiguousarray(padded.T).view(np.int32).T)  # Each 32-bit word holds several rows.
     result = allocate((*a.shape[:-1], weights.shape[1]), np.int32)
     _multiply(a, words, result, partial(form.dot, current().builder))
     column_sums = constant(weights.sum(axis=0), np.float32)
@@ -77,6 +85,16 @@ def _block_diagonal(matrix: NDArray) -> NDArray | None:
     return diagonal if np.count_nonzero(diagonal) == np.count_nonzero(matrix) else None
 
 
+def _filtered(blocks: Tensor, kernel: NDArray) -> Tensor:
+    """Multiply each block [..., taps] by one short `kernel`, as an expression, which needs no memory of its own."""
+    (taps,) = np.nonzero(kernel)
+
+    def product(*values: Vector) -> Vector:
+        return functools.reduce(operator.add, (value * kernel[tap] for value, tap in zip(values, taps, strict=True)))
+
+    return apply(product, *(blocks[..., tap] for tap in taps))
+
+
 def _new_axis(x: Tensor, axis: int) -> Tensor:
     return x.rearrange(lambda array: np.expand_dims(array, axis))
 
@@ -90,7 +108,9 @@ def _multiply(a: Tensor, b: View, result: Tensor, multiply_add: MultiplyAdd) -> 
     if len(b.shape) == 2 and a.can_reshape(-1, a.shape[-1]):  # a stack of matrices is one tall matrix
         a, result = (each.reshape(-1, each.shape[-1]) for each in (a, result))
     (*batch, rows, columns), lanes = result.shape, current().processor.lanes
-    height, vectors = _tile_shape(rows, math.ceil(columns / lanes))
+    in_general = current().processor.is_microcontroller and result.dtype != np.float32
+    registers = INTEGER_REGISTERS if in_general else current().processor.registers
+    height, vectors = _tile_shape(rows, math.ceil(columns / lanes), registers)
     width = vectors * lanes
     whole, remainder = divmod(columns, width)
     source = b if b.buffer.constant or b.is_dense() else b.copy()
@@ -117,12 +137,12 @@ def _packed(panels: NDArray) -> Tensor:
 
 
 def _panel(a: View, b: View, result: View, height: int, multiply_add: MultiplyAdd) -> None:
-    """Each step takes a row of `b`, and four bytes from each of `height` rows of `a`: a float, or four integers."""
+    """Each step takes a row of `b`, and four bytes from each of `height` rows of `a`: a float, or several integers."""
     (rows, columns), lanes = result.shape, current().processor.lanes
     word, firsts = FLOAT if result.dtype == np.float32 else I32, range(0, columns, lanes)
     for top, tile_rows in spans(rows, height):
         totals = [[Variable(vector_of(word)(None)) for _ in firsts] for _ in range(tile_rows)]
-        for step in loop(b.shape[0]):
+        for step, _ in unrolled(b.shape[0], 1, 4 if word is FLOAT else 32):
             vectors = [b.load_raw((step, first), min(lanes, b.shape[1] - first)) for first in firsts]
             for row, row_totals in enumerate(totals):
                 factor = splat(a.read((top + row, step * (4 // a.dtype.itemsize)), word))
@@ -133,16 +153,18 @@ def _panel(a: View, b: View, result: View, height: int, multiply_add: MultiplyAd
                 result.store_raw((top + row, first), min(lanes, columns - first), total.get())
 
 
-def _tile_shape(rows: int, vectors: int) -> tuple[int, int]:
+def _tile_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
     """The rows and vectors of the tile that fits in the registers and covers the result in the fewest cycles."""
 
     def pieces(length: int, size: int) -> list[tuple[int, int]]:
         return [(size, length // size), (length % size, min(length % size, 1))]
 
+    def cycles(h: int, w: int) -> float:
+        return h * w + h + w if current().processor.is_microcontroller else max(h * w, h + w, MIN_TILE) + (h + w) / 4
+
     def cost(shape: tuple[int, int]) -> float:
         tiles = product(pieces(rows, shape[0]), pieces(vectors, shape[1]))
-        return sum(down * across * (max(h * w, h + w, MIN_TILE) + (h + w) / 4) for (h, down), (w, across) in tiles)
+        return sum(down * across * cycles(h, w) for (h, down), (w, across) in tiles)
 
-    registers = current().processor.registers
     shapes = product(range(1, min(rows, MAX_TILE_ROWS) + 1), range(1, min(vectors, MAX_TILE_VECTORS) + 1))
     return min(((h, w) for h, w in shapes if h * w + w + 1 <= registers), key=cost)

@@ -11,7 +11,8 @@ from runtime.engines.native.codegen.function import Variable, current, loop, loo
 from runtime.engines.native.codegen.tensor import Tensor, allocate, apply
 from runtime.engines.native.codegen.vector import Vector, first_lanes, maximum, minimum, where
 
-ACCUMULATORS = 4  # independent totals hide the latency of an addition
+ACCUMULATORS = 4  # Independent totals hide the latency of an addition.
+SCALAR_ACCUMULATORS, LONG_ROW = 12, 1000  # On a microcontroller, more spread the cost of a long loop.
 
 
 class Reduction(NamedTuple):
@@ -61,8 +62,11 @@ def sum_neighbours(x: Tensor, run: int) -> Tensor:
 def _along_rows(x: Tensor, reduction: Reduction) -> Tensor:
     """[..., n] to [...]: each lane totals a share of the row, and then the lanes are combined."""
     (combine, identity), lanes, result = reduction, current().processor.lanes, allocate(x.shape[:-1])
+    accumulators = (
+        SCALAR_ACCUMULATORS if current().processor.is_microcontroller and x.shape[-1] > LONG_ROW else ACCUMULATORS
+    )
     for outer in loops(result.shape):
-        totals = [Variable(Vector.of(identity).value) for _ in range(0, x.shape[-1], lanes)[:ACCUMULATORS]]
+        totals = [Variable(Vector.of(identity).value) for _ in range(0, x.shape[-1], lanes)[:accumulators]]
         for start, size in spans(x.shape[-1], lanes * len(totals)):
             for total, first in zip(totals, range(0, size, lanes), strict=False):
                 count = min(lanes, size - first)

@@ -33,7 +33,8 @@ def _quantize(x: Tensor, scale: Tensor, zero: Tensor, dtype: np.dtype) -> Tensor
     return apply(lambda x, gain, zero: clip(rint(x * gain) + zero, limits.min, limits.max), x, gain, zero, dtype=dtype)
 
 
-def _per_channel(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+def per_channel(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Shape a scale or a zero point so that it broadcasts along one axis of `x`."""
     if parameter.size == 1:
         return parameter.reshape()
     return parameter.reshape(x.shape[axis], *[1] * (len(x.shape[axis:]) - 1))
@@ -45,11 +46,11 @@ def _require_symmetric(weight_zeros: Tensor | None) -> None:
 
 def _quantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1) -> Tensor:
     zero = zero or constant(0, np.uint8)
-    return _quantize(x, _per_channel(scale, x, axis), _per_channel(zero, x, axis), zero.dtype)
+    return _quantize(x, per_channel(scale, x, axis), per_channel(zero, x, axis), zero.dtype)
 
 
 def _dequantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1) -> Tensor:
-    parameters = (_per_channel(each, x, axis) for each in (scale, zero or constant(0, np.uint8)))
+    parameters = (per_channel(each, x, axis) for each in (scale, zero or constant(0, np.uint8)))
     return apply(lambda value, step, offset: (value - offset) * step, x, *parameters)
 
 

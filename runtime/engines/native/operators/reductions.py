@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from runtime.engines.native.codegen.function import current
 from runtime.engines.native.codegen.tensor import Tensor, apply, constant
 from runtime.engines.native.codegen.vector import Vector, exp, log
 from runtime.engines.native.errors import require, support
@@ -38,7 +39,7 @@ def _reducer(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _normalise(x: Tensor, axes: Sequence[int], epsilon: float, scale: Tensor, bias: Tensor) -> Tensor:
-    x = x.stored()
+    x = x if current().processor.is_microcontroller else x.stored()  # There, memory is scarcer than time.
     centred = apply(operator.sub, x, mean(x, axes).stored())
     variance = mean(apply(lambda value: value * value, centred), axes)
     gain = apply(lambda value: Vector.of(1) / (value + epsilon).sqrt(), variance)
@@ -72,8 +73,10 @@ def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reduce(apply(lambda value: value * value, x), SUM, axes)
 
 
-def _top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Tensor:
-    """Only the values are given, and they are always sorted."""
+def top_k(
+    sort: Callable[[Tensor], Tensor], x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> Tensor:
+    """Give only the values, and always sorted, through the kernel `sort`."""
     count, rows = k.value.item(), x.swap(axis, -1)
     require(0 < count <= rows.shape[-1], "TopK asks for more values than there are")
     ordered = apply(operator.neg, sort(apply(operator.neg, rows))) if largest else sort(rows)
@@ -93,5 +96,5 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "ReduceSum": _reducer(partial(reduce, reduction=SUM)),
     "ReduceSumSquare": _reducer(_sum_of_squares),
     "Softmax": _softmax,
-    "TopK": _top_k,
+    "TopK": partial(top_k, sort),
 }

@@ -1,6 +1,7 @@
 """Forests and boosted trees."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,8 @@ from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.trees import Forest, sum_of_leaves
 
 
-def _tree_ensemble(
+def tree_ensemble(
+    kernel: Callable[[Tensor, Forest], Tensor],
     x: Tensor,
     *,
     n_targets: int,
@@ -25,6 +27,7 @@ def _tree_ensemble(
     leaf_targetids: list[int],
     leaf_weights: NDArray,
 ) -> Tensor:
+    """Sum the trees with `kernel`."""
     support(not nodes_modes.any(), "trees with splits other than 'at most'")
     support(x.dtype == nodes_splits.dtype == np.float32, "trees in a type other than float32")
     splits = len(nodes_featureids)
@@ -40,7 +43,7 @@ def _tree_ensemble(
         leaf_weights=leaf_weights.ravel(),
         targets=n_targets,
     )
-    return sum_of_leaves(x, forest)
+    return kernel(x, forest)
 
 
-OPERATORS: dict[str, Callable[..., Tensor]] = {"ai.onnx.ml.TreeEnsemble": _tree_ensemble}
+OPERATORS: dict[str, Callable[..., Tensor]] = {"ai.onnx.ml.TreeEnsemble": partial(tree_ensemble, sum_of_leaves)}

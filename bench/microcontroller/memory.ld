@@ -1,4 +1,4 @@
-MEMORY { FLASH : ORIGIN = 0, LENGTH = 256000  RAM : ORIGIN = 0x20000000, LENGTH = 96000 }
+MEMORY { FLASH : ORIGIN = 0, LENGTH = 2M  RAM : ORIGIN = 0x20000000, LENGTH = 1M }
 ENTRY(reset)
 SECTIONS {
     .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.ARM.exidx*) } > FLASH

@@ -1,0 +1,32 @@
+"""How a detector in C holds its window: in float32, or in 16 bits to save RAM."""
+
+import numpy as np
+
+from firmware_bridge import Floats
+from runtime import Card
+from runtime.watch.input_range import bounds
+
+MAX_STEPS = 32766  # One more marks a sample that is out of range, and -32768 one that is bad.
+MARGIN_STDS = 8  # The range reaches this many of the largest familiar deviations past the familiar levels.
+
+
+def sample_type(card: Card) -> np.dtype:
+    """Return the type of a stored sample."""
+    return np.dtype(np.int16 if card.window_bits == 16 else np.float32)
+
+
+def window_scale(card: Card) -> tuple[float, float]:
+    """Return the step and the offset that turn a stored sample into a reading."""
+    if card.window_bits == 32:
+        return 1, 0
+    limits = bounds(card.training_range)
+    reach = (limits.max_mean - limits.min_mean) / 2 + MARGIN_STDS * limits.max_std
+    return float(np.float32((reach or 1) / MAX_STEPS)), float(np.float32((limits.min_mean + limits.max_mean) / 2))
+
+
+def as_stored(windows: Floats, card: Card) -> Floats:
+    """Return the readings that a detector's graph sees in place of `windows`."""
+    if card.window_bits == 32:
+        return windows
+    step, offset = np.float32(window_scale(card))
+    return np.clip(np.rint((windows - offset) * (1 / step)), -MAX_STEPS - 1, MAX_STEPS + 1) * step + offset
