@@ -13,6 +13,7 @@ from export.to_onnx.build import build
 from firmware_bridge import UserError
 from runtime import Model, load
 from runtime.atomic import write_atomic
+from runtime.engines import default_engine, engines_for
 from runtime.model_file import ModelFile
 from train.data import Split
 from train.evaluation.describe import with_held_out_results
@@ -62,8 +63,8 @@ def _check_loads(content: bytes) -> Model:
     with TemporaryDirectory() as scratch:
         (path := Path(scratch, "model.onnx")).write_bytes(content)
         try:
-            load(path, engine="onnxruntime")
-            return load(path, "cpu")
+            light = load(path, engine="onnxruntime")
+            return load(path, "cpu") if default_engine("cpu") in engines_for(light.card.target) else light
         except UserError as error:
             cause = str(error).replace(str(path), "the new file").partition("; ")[0]
             raise UserError(f"nothing was written: {cause}; look for absurd values in the data") from None

@@ -64,8 +64,13 @@ def print_report(
             f"only {seconds:.0f} s of normal data were held out, which cannot rule out a false alarm every "
             f"{seconds / 3:.0f} s; the device will alarm on whatever it has not yet shown, so record an hour or more"
         )
-    if after.answers.windows.hostile.any() and not after.caught:
-        caveats.append("it raised no alarm on any validation incident; they may be too short or too faint for it")
+    if after.answers.windows.hostile.any() and after.caught <= after.incidents / 2:
+        missed = (
+            f"{after.incidents - after.caught} of {after.incidents} validation incidents"
+            if after.caught
+            else "any validation incident"
+        )
+        caveats.append(f"it raised no alarm on {missed}; they may be too short or faint, or its answers too unsure")
     lines += [*(("warning", caveat) for caveat in caveats), *notes]
     print("\n".join(printable(f"{name:<11}{text}") for name, text in lines), flush=True)
 

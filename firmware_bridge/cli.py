@@ -28,6 +28,7 @@ Json = Annotated[bool, typer.Option("--json", help="Write one JSON object per li
 
 Result = TypeVar("Result")
 READING_OPTIONS = ("rate", "column", "unit", "time_column", "label_column", "where", "hold")
+HELP = {"help_option_names": ["-h", "--help"]}
 
 PACKAGES_BY_EXTRA = {
     "fit": [
@@ -64,7 +65,7 @@ class _Group(TyperGroup):
 
 
 class _App(typer.Typer):
-    command = partialmethod(typer.Typer.command, cls=_Command)
+    command = partialmethod(typer.Typer.command, cls=_Command, context_settings=HELP)
 
 
 def _refuse_lost_options(command: TyperCommand | TyperGroup, context: Any, args: list[str]) -> None:
@@ -73,7 +74,7 @@ def _refuse_lost_options(command: TyperCommand | TyperGroup, context: Any, args:
     for option in given:
         if given.count(option) > 1 and not option.multiple:
             raise UserError(f"{option.opts[0]} is given more than once; it takes one value, which applies throughout")
-    if given and rest and rest[0] in getattr(command, "commands", ()) and "--help" not in args:
+    if given and rest and rest[0] in getattr(command, "commands", ()) and not {"-h", "--help"} & set(args):
         raise UserError(f"options go after the command; move {given[0].opts[0]} behind {rest[0]!r}")
 
 
@@ -93,7 +94,9 @@ def reading_settings(
 
 def new_app() -> typer.Typer:
     """Return a Typer app with plain output and no shell completion, which never drops an option."""
-    return _App(cls=_Group, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    return _App(
+        cls=_Group, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=HELP
+    )
 
 
 def refuse_options(context: typer.Context, names: Collection[str], reason: str) -> None:

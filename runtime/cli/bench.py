@@ -30,6 +30,7 @@ def bench_command(
     json: Json = False,
 ) -> None:
     """Measure latency, throughput, memory and energy on this machine."""
+    from runtime.profiling.any_file import read_any_file
     from runtime.profiling.comparison import counterpart, read_profiles
     from runtime.profiling.energy import port_sensor
     from runtime.profiling.profile import profile_file
@@ -37,11 +38,11 @@ def bench_command(
 
     if not meter:
         refuse_options(context, FILE_OPTIONS + PORT_OPTIONS, "without --meter")
-    files = files or sorted(MODELS.glob("*.onnx")) or [DEMO]
+    models = [read_any_file(path) for path in files or sorted(MODELS.glob("*.onnx")) or [DEMO]]
     others = read_profiles(compare) if compare else []
     with ExitStack() as stack:
         sensor = port_sensor(public_name(meter), stack.enter_context(open_ports([meter], settings))) if meter else None
-        profiles = [each for file in files for each in profile_file(file, target, engine, seconds, sensor, profile)]
+        profiles = [each for file in models for each in profile_file(file, target, engine, seconds, sensor, profile)]
     for each in profiles if others else ():
         each.other = counterpart(each, others)
         if not each.other:

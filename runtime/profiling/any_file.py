@@ -3,7 +3,6 @@
 import math
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from firmware_bridge import UserError
@@ -35,21 +34,28 @@ def _stand_in(path: Path, content: bytes) -> Card:
         raise UserError(f"ONNX Runtime cannot open {path} ({cause}); save it as one file, with its weights") from None
     inputs = session.get_inputs()
     batch, *lengths = (length if isinstance(length, int) else 0 for length in (inputs and inputs[0].shape) or [0, 0])
-    described = " and ".join(f"{each.type} {each.shape}" for each in inputs)
-    refusal = UserError(
-        f"{path} takes {described}; it must map float [batch, window] to [batch, classes], with a fixed window"
-    )
-    if len(inputs) > 1 or batch > 1 or (window := math.prod(lengths)) != max(lengths, default=0) or window < 2:
-        raise refusal
+    described, window = " and ".join(f"{each.type} {each.shape}" for each in inputs), math.prod(lengths)
+    if len(inputs) > 1 or window != max(lengths, default=0) or window == 1:
+        raise UserError(f"{path} takes {described}; it must map float [batch, window] to [batch, classes]")
+    is_wrapped = any(each.type.startswith("seq") for each in session.get_outputs())
+    obstacles = {
+        f"a fixed batch of {batch}": batch > 1,
+        "no fixed window": not window,
+        "its scores in dictionaries": is_wrapped,
+    }
+    if any(obstacles.values()):
+        adopt = "adopt it first, with: python -m export --model FILE.onnx --data SOURCE"
+        raise UserError(
+            f"{path} has {max(obstacles, key=obstacles.__getitem__)}, so one window cannot be timed; {adopt}"
+        )
     try:
         (scores,) = session.run([first_output(session)], {inputs[0].name: known.window(window).reshape(1, *lengths)})
-        (answer,) = scores.tolist()
-        classes = tuple(map(str, range(len(np.array(answer).reshape(len(answer))))))
-    except Exception:
-        raise refusal from None
+        answer = scores.reshape(1, scores.shape[1])[0].tolist()
+    except Exception as error:
+        raise UserError(f"{path} does not map float [1, {window}] to [1, classes] ({first_line(error)})") from None
     return Card(
         model=valid_unicode(path.name),
-        classes=classes,
+        classes=tuple(map(str, range(len(answer)))),
         hostile=(),
         window=window,
         tail=window,

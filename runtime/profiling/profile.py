@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -18,7 +17,7 @@ from runtime.engines import ENGINES, default_engine, engines_for
 from runtime.engines.onnxruntime_import import WouldAbort
 from runtime.model import Model, open_model
 from runtime.model_file import ModelFile, read_model_file
-from runtime.profiling.any_file import UNKNOWN, read_any_file
+from runtime.profiling.any_file import UNKNOWN
 from runtime.profiling.energy import Energy, Sensor, find_sensor, measure_energy
 from runtime.profiling.hardware import cores, describe_machine, memory_mb
 from runtime.profiling.timing import Latency, measure
@@ -69,15 +68,15 @@ class Profile(msgspec.Struct):
 
 
 def profile_file(
-    path: Path, target: str | None, engine: str | None, seconds: float, meter: Sensor | None, by_layer: bool
+    file: ModelFile, target: str | None, engine: str | None, seconds: float, meter: Sensor | None, by_layer: bool
 ) -> Iterator[Profile]:
     """Yield the profile of a file on `engine`, or on `target`, or else on each target that can run it here."""
-    file, chosen = read_any_file(path), engine or (target and default_engine(target))
+    chosen = engine or (target and default_engine(target))
     if engine:
         open_model(file, target, engine=engine)  # This refuses a wrong name, and a target that contradicts it.
     names = [chosen] if chosen else engines_for(file.card.target)
     for each, on_gpu in {ENGINES[name].target: ENGINES[name].on_gpu for name in names}.items():
-        print(printable(f"Measuring {path} on {engine or each}"), file=sys.stderr)
+        print(printable(f"Measuring {file.path} on {engine or each}"), file=sys.stderr)
         try:
             model = open_model(file, each, engine=engine)  # This also fills the cache, so the timed load is warm.
         except UserError as error:

@@ -1,5 +1,6 @@
 """Turns samples into verdicts and alarms. Nothing in this folder touches a file or a terminal."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +43,12 @@ class Watch:
         self._labels: Counter[str] = Counter()
         self._kinds: Counter[type] = Counter()
         self._timing_due: dict[str, float] = {}
+        self.max_windows = math.inf  # No window is judged after this many.
+
+    @property
+    def is_done(self) -> bool:
+        """Whether `max_windows` have been judged or timed."""
+        return self._kinds[Verdict] + self._kinds[Timing] >= self.max_windows
 
     @property
     def models(self) -> list[Model]:
@@ -111,7 +118,11 @@ class Watch:
             if not isinstance(device, DeviceState):
                 continue
             by_model.setdefault(device.model, {})[device] = windows
-            if device.input.mismatch and time.monotonic() >= self._timing_due.get(device.source, 0):
+            if (
+                device.input.mismatch
+                and not self.is_done
+                and time.monotonic() >= self._timing_due.get(device.source, 0)
+            ):
                 self._timing_due[device.source] = time.monotonic() + TIMING_PERIOD_SECONDS
                 yield self._timing_only(device.model, item)
         for model, pending in by_model.items():
@@ -122,6 +133,8 @@ class Watch:
         answers = self._answers(model, usable)
         for device, windows in pending.items():
             for each in windows:
+                if self.is_done:
+                    return
                 yield from device.skip(each) if isinstance(each, Gap) else device.judge(each, *next(answers))
             yield from device.check_silence(device.received, device.received, UNSTEADY_FORMAT)
 

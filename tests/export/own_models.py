@@ -30,6 +30,28 @@ def with_softmax(window, classes):
     return Small(classes, nn.Softmax(1))
 
 
+def with_sigmoid(window, classes):
+    return Small(classes, nn.Sigmoid())
+
+
+class Recurrent(nn.Module):
+    def __init__(self, window, classes):
+        super().__init__()
+        self.lstm, self.classify = nn.LSTM(30, 16, batch_first=True), nn.Linear(16, classes)
+
+    def forward(self, windows):
+        frames = (windows - windows.mean(1, keepdim=True)).abs().reshape(windows.size(0), -1, 30)
+        return 8 * self.classify(self.lstm(8 * frames - 1)[0][:, -1])
+
+
+def with_len(window, classes):
+    return Small(classes, lambda x: x.reshape(len(x), -1))
+
+
+def mixes_windows(window, classes):
+    return Small(classes, lambda x: x - x.mean(0))
+
+
 def with_arctangent(window, classes):
     return Small(classes, lambda x: x + torch.atan(x))
 

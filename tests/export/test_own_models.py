@@ -21,7 +21,7 @@ from firmware_bridge import UserError
 from runtime import load
 from tests.export.own_models import Small
 from tests.runtime.guard.processes import Monitor, Powerrt
-from tests.support import OWN, TCN, learnt_run, refusal, run, saved, tones, write_folder
+from tests.support import OWN, TCN, dataset, learnt_run, refusal, run, saved, tones, write_folder
 from train.benchmark.grid import plan, run_grid
 from train.data.sources import Source
 from train.models.fit import fit, prepare
@@ -73,7 +73,19 @@ def test_each_kind_goes_from_a_file_to_an_alarm_on_a_port(folder, model):
 
 
 @pytest.mark.parametrize(
-    "name", ["small", "with_softmax", "logistic", "perceptron", "scaled_trees", "boosted", "kernel_machine"]
+    "name",
+    [
+        "small",
+        "with_softmax",
+        "with_sigmoid",
+        "with_len",
+        "Recurrent",
+        "logistic",
+        "perceptron",
+        "scaled_trees",
+        "boosted",
+        "kernel_machine",
+    ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_files_give_the_fitted_models_answers_on_every_target(folder, name):
@@ -124,6 +136,7 @@ def test_the_benchmark_takes_both_kinds_on_the_same_split():
         ("missing", "no function 'missing'; it defines Small, small"),
         ("wrong_input", r"must take raw windows \[n, 300\]"),
         ("wrong_classes", r"gives \[3, 4\] .* the 3 classes bad, low, middle"),
+        ("mixes_windows", "the same alone and in a batch"),
         ("no_probabilities", "no predict_proba"),
         ("no_converter", "to become ONNX through skl2onnx"),
     ],
@@ -151,6 +164,7 @@ def test_an_operator_that_a_target_lacks_is_named_and_nothing_is_written(folder,
         ({}, "logits"),
         ({"shape": (4, 1, 300), "opset_version": 11}, "logits"),
         ({"wrap": lambda module, x: module(x).softmax(1), "dynamo": True, "verbose": False}, "probabilities"),
+        ({"wrap": lambda module, x: module(x).sigmoid()}, "sigmoids"),
         ({"wrap": lambda module, x: module(x).log_softmax(1), "shape": (1, 300, 1)}, "logits"),
     ],
 )
@@ -172,6 +186,13 @@ def test_the_order_of_classes_is_checked_against_the_data(folder):
         assert np.mean(split.test.map(fitted.predict).argmax(axis=1) == split.test.labels) > 0.9
     with pytest.raises(UserError, match="--class gives the classes low, middle, worse"):
         adopt(path, tones(), None, ["low", "middle", "worse"])
+
+
+@pytest.mark.parametrize("last", [lambda logit: logit, lambda logit: logit.sigmoid()[:, None]])
+def test_one_score_is_taken_as_that_of_the_hostile_class(folder, last):
+    path = foreign_file(folder / "theirs.onnx", lambda module, x: last(module(x)[:, 0] - module(x)[:, 1]))
+    fitted, split = adopt(path, dataset(*tones().recordings[:6], *tones().recordings[12:]), None, None)
+    assert np.median(split.test.map(fitted.predict)[np.arange(len(split.test)), split.test.labels]) > 0.8
 
 
 def test_skl2onnxs_default_file_is_adopted_with_its_own_names(folder):
@@ -221,3 +242,4 @@ def test_bench_times_a_file_with_no_card_by_layer_and_beside_another_machine(fol
         assert sum(each["us"] for each in side["layers"]) == pytest.approx(side["latency"]["p50_us"], rel=0.1)
     assert "holds no results" in refusal("powerrt", "bench", "--compare", "theirs.onnx")
     assert "[batch, window]" in refusal("powerrt", "bench", foreign_file(folder / "square.onnx", shape=(1, 20, 15)))
+    assert "a fixed batch of 4" in refusal("powerrt", "bench", foreign_file(folder / "four.onnx", shape=(4, 300)))

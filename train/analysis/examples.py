@@ -54,7 +54,7 @@ def questions(model: Model, asked: Source, device: str | None, normal: Source | 
     if not reference:
         raise UserError("there is no normal window to compare with; name a recording of some with --normal")
 
-    groups = {name: windows[labels == name] for name in hostile} or {"hostile, although no window is": windows}
+    groups = {name: windows[labels == name] for name in hostile} or {"no hostile verdict": windows}
     found = []
     for name, group in groups.items():
         others = reference if card.hostile else windows[labels != name]

@@ -15,7 +15,7 @@ from runtime import Model
 from runtime.console import print_table
 from runtime.model_file import read_model_file
 from train.analysis.examples import Question
-from train.analysis.saliency import Saliency, saliency
+from train.analysis.saliency import STRETCHES, Saliency, saliency
 from train.analysis.shapley import FeatureModel, cut_at_features, shap_values
 from train.progress import log, track
 from train.reports import RESULTS, write_report
@@ -24,6 +24,7 @@ from train.reports.plots import panels, png
 PRINTED, DRAWN = 5, 12
 PLOT, UNIT = "explanation.png", "log-odds"
 SMALLEST = 1e-6  # Probabilities are known no closer to 0 than this.
+NEGLIGIBLE = 0.05  # In log-odds.
 RED, BLUE = "tab:red", "tab:blue"
 
 
@@ -65,8 +66,10 @@ def explain(model: Model, questions: list[Question], basis: str, data: str, as_j
     else:
         print(printable(title), end="\n\n")
         for each in explanations:
-            rows = [[name, f"{value:+.2f}"] for name, value in list(each.causes.items())[:PRINTED]]
-            print_table(_title(each), ["Cause", f"Adds, in {UNIT}"], rows)
+            rows = [
+                [name, f"{value:+.2f}"] for name, value in list(each.causes.items())[:PRINTED] if value >= NEGLIGIBLE
+            ]
+            print_table(_title(each), ["Cause", f"Adds, in {UNIT}"], rows or [["nothing that the model sees", ""]])
     log(f"Wrote {PLOT} and {RESULTS} in {folder}")
 
 
@@ -108,7 +111,9 @@ def _rounded(value: float) -> str:
 
 
 def _draw_map(panel: Axes, found: Saliency) -> None:
-    limit = max(np.abs(found.by_tile).max(), SMALLEST)
+    limit = max(
+        np.abs(found.by_tile).max(), max(found.level, *found.by_band) / STRETCHES, NEGLIGIBLE
+    )  # Noise stays pale.
     mesh = panel.pcolormesh(
         found.seconds, range(len(found.hertz)), found.by_tile, cmap="RdBu_r", vmin=-limit, vmax=limit
     )

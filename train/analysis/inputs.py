@@ -38,6 +38,8 @@ def load_for(card: Card, asked: Source, device: str | None = None) -> Dataset:
         )
 
     data = load_source(structs.replace(asked, path=path, device=device, **remembered), hostile)
+    if asked.hostile and data.hostile:  # A class that the model knows as an attack need not be named again.
+        data = replace(data, hostile=tuple(name for name in data.classes if name in data.hostile + card.hostile))
     log(data.describe())
     check_readable(card, data)
     return data

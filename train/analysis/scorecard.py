@@ -69,7 +69,7 @@ def _tables(scores: Scorecard) -> list[Table]:
         Table("Each class", ["Class", "Precision", "Recall", "F1", "ROC-AUC", "Windows"], classes),
         Table(
             "Hostile windows at fixed false-alarm rates",
-            ["Normal windows flagged, at most", "Recall", "Precision", "False windows", "Threshold"],
+            ["Normal windows flagged, at most", "Recall", "Precision", "False windows", "Least hostile probability"],
             points,
         ),
         _one_row("Alarms, by the file's own threshold", ALARM_FIGURES, scores.alarms),

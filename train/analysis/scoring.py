@@ -21,6 +21,7 @@ from train.evaluation.replay import replay_spans
 from train.models.fit import as_normal_or_not
 
 FALSE_ALARM_RATES = (0.001, 0.01, 0.05, 0.1)
+MAX_UNFAMILIAR = 0.1  # A larger share of such windows is pointed out.
 
 
 class OperatingPoint(Struct):
@@ -48,7 +49,7 @@ class Scorecard(Struct):
     model: str
     data: str
     simulated: bool
-    trained_on_this_data: bool
+    trained_on_this_data: bool | None  # None for a model that was made elsewhere.
     scored_on: str  # What `accuracy` and `classes` are about: "classes", or "hostile or not".
     windows: int
     accuracy: float
@@ -84,7 +85,7 @@ def score_file(model: Model, data: Dataset, held_out: bool) -> Scorecard:
         model=card.describe(),
         data=data.name,
         simulated=data.simulated or card.trained_on.simulated,
-        trained_on_this_data=bool(overlap) and not held_out,
+        trained_on_this_data=None if card.trained_on.adopted else bool(overlap) and not held_out,
         scored_on="classes" if by_name else "hostile or not",
         windows=len(windows),
         accuracy=result.accuracy,
@@ -93,7 +94,7 @@ def score_file(model: Model, data: Dataset, held_out: bool) -> Scorecard:
         confusion=Confusion(list(data.classes), columns, counts.tolist()),
         operating_points=_operating_points(result),
         alarms=alarms,
-        notes=_notes(model, windows, overlap, held_out, by_name),
+        notes=_notes(model, result, windows, overlap, held_out, by_name),
     )
 
 
@@ -138,7 +139,9 @@ def _operating_points(result: Evaluation) -> list[OperatingPoint]:
     return points
 
 
-def _notes(model: Model, windows: Windows, overlap: str | None, held_out: bool, by_name: bool) -> list[str]:
+def _notes(
+    model: Model, result: Evaluation, windows: Windows, overlap: str | None, held_out: bool, by_name: bool
+) -> list[str]:
     card, data, notes = model.card, windows.data, []
     if overlap and held_out:
         notes.append(f"{overlap}, so only the rest is scored")
@@ -150,6 +153,8 @@ def _notes(model: Model, windows: Windows, overlap: str | None, held_out: bool, 
         notes.append("the data is simulated, and says nothing about a real device")
     elif card.trained_on.simulated:
         notes.append("the model was trained on simulated data, so the runtime would not let it judge this device")
+    if (share := result.unfamiliar.mean()) > MAX_UNFAMILIAR:
+        notes.append(f"{share:.0%} of the windows are unfamiliar, and count as hostile whatever the model says of them")
     if not by_name:
         notes.append(f"the model's classes are {', '.join(card.classes)}, so accuracy is about hostile or not")
     if samples_per_step(card, data) != 1:

@@ -73,7 +73,7 @@ class Result(Struct):
     curve: list[list[float]] = []  # Each epoch's training loss and validation accuracy.
     machine: str = ""
     skipped: str | None = None
-    largest_class: dict[str, float] = {}  # The scores of always naming the class that is largest in training.
+    largest_class: dict[str, float] = {}  # The scores of always naming the class that has the most test windows.
 
 
 def run_experiment(data: Dataset, experiment: Experiment) -> Result:
@@ -100,7 +100,7 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
 
 
 def _largest_class(parts: Split) -> dict[str, float]:
-    answer = np.eye(len(parts.train.data.classes), dtype=np.float32)[np.bincount(parts.train.labels).argmax()]
+    answer = np.eye(len(parts.train.data.classes), dtype=np.float32)[np.bincount(parts.test.labels).argmax()]
     found = overall(evaluate(Scorer(lambda windows: np.tile(answer, (len(windows), 1))), parts.test))
     return {name: found[name] for name in ("accuracy", "hostile_accuracy", "macro_f1")}
 

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from runtime import Card
+from train.features import plug
 from train.features.multiscale import MAX_SPECTRUM, POOL, QUANTILES, STRETCHES, band_widths, scale_lengths
 
 QUANTILE_GROUPS = {
@@ -22,7 +23,9 @@ def column_names(group: str, width: int, card: Card) -> list[str]:
         quantity = "sharpest line" if group.startswith("lines") else "magnitude"
         return [f"{quantity} from {low} to {high} Hz" for low, high in pairwise(edges)]
     if group in QUANTILE_GROUPS:
-        return [f"{share:.0%} quantile {QUANTILE_GROUPS[group]}" for share in QUANTILES]
+        return [f"{_quantile(share)} {QUANTILE_GROUPS[group]}" for share in QUANTILES]
+    if group.endswith("onset"):
+        return _onset_names()
     if group == "steps":
         seconds = card.window / card.rate_hz / 24
         return [
@@ -33,3 +36,22 @@ def column_names(group: str, width: int, card: Card) -> list[str]:
         samples = POOL ** (int(scale) - kind.endswith("jitter"))
         return [f"{kind} of {f'{samples}-sample means' if samples > 1 else 'single samples'}"]
     return [group] if width == 1 else [f"{group} {column + 1}" for column in range(width)]
+
+
+def _quantile(share: float) -> str:
+    return {0: "minimum", 0.5: "median", 1: "maximum"}.get(share, f"{share:.0%} quantile")
+
+
+def _onset_names() -> list[str]:
+    """These follow the order of `plug._onset`. Times count from the start of the two minutes."""
+    blocks = [f"from {15 * block} to {15 * block + 15} s" for block in range(8)]
+    steps = [f"{kind} {block}, less the first minute's" for kind in ("median", "25% quantile") for block in blocks]
+    stretches = (
+        "of the last 30 s, less the first minute's",
+        "of the last minute, less the first's",
+        "of the last 30 s, less that before",
+        "of the last 30 s, less the first minute's median",
+        "of the first minute, less its median",
+    )
+    steps += [f"{_quantile(share)} {stretch}" for stretch in stretches for share in plug.QUANTILES]
+    return [*steps, *(f"{each}, over the noise" for each in steps), "noise", "first minute's median", "rise in noise"]

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+import msgspec
 
+from firmware_bridge import UserError
 from firmware_bridge.files import safe_name
 from runtime.atomic import numbered, write_atomic
 from train.runs import locked
@@ -36,6 +38,15 @@ def write_report(name: str, files: dict[str, bytes], folder: Path | None) -> Pat
         folder = (
             folder or next(each for each in places if not each.exists() or each.read_bytes() == files[RESULTS]).parent
         )
+        if (folder / RESULTS).exists() and _keys((folder / RESULTS).read_bytes()) != _keys(files[RESULTS]):
+            raise UserError(f"{folder} holds results of another kind; name another folder with --out")
         for file, content in files.items():
             write_atomic(folder / file, content)
     return folder
+
+
+def _keys(document: bytes) -> set[str]:
+    try:
+        return set(msgspec.json.decode(document, type=dict[str, msgspec.Raw]))
+    except msgspec.DecodeError:
+        return set()

@@ -47,7 +47,7 @@ def draw_confusion(panel: Axes, counts: NDArray, true: list[str], predicted: lis
 def draw_roc(panel: Axes, classes: dict[str, ClassScores]) -> None:
     """Draw each class's ROC curve against the rest."""
     ranked = {name: scores for name, scores in classes.items() if scores.roc}
-    lines = [panel.plot(ROC_POINTS, scores.roc, linewidth=1.2)[0] for scores in ranked.values()]
+    lines = [panel.plot([0, *ROC_POINTS], [0, *scores.roc], linewidth=1.2)[0] for scores in ranked.values()]
     labels = [f"{name}, AUC {scores.auc:.3f}" for name, scores in ranked.items()]
     panel.legend(lines, labels, fontsize=7, loc="lower right")
     panel.set(xlabel="false positive rate", ylabel="true positive rate")

@@ -1,5 +1,6 @@
 """The options of the outputs, and the loop that feeds them."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -15,7 +16,6 @@ from firmware_bridge.cli import Json
 from firmware_bridge.stream import Batch
 from firmware_bridge.text import printable
 from runtime.cli.sources import stop_on_signal, until_stopped
-from runtime.events import DeviceEvent, Timing, Verdict
 from runtime.guard import Guard
 from runtime.outputs import Send
 from runtime.outputs.background import BEHIND_BYTES, BackgroundStream, background_streams
@@ -75,8 +75,15 @@ def send_events(watch: Watch, batches: Iterable[Batch], options: OutputOptions, 
             batches = _warn_if_lost(batches, stdout)
         else:
             batches = _while_read(batches, stdout, stop, can_wait=not watch.is_live)
-        events = _events(guard.feed if guard else watch.feed, until_stopped(batches, stop), ticks)
-        _send(events, outputs, options.count)
+        watch.max_windows = options.count or math.inf
+        for batch in until_stopped(batches, stop):
+            for event in (guard or watch).feed(batch):
+                for send in outputs:
+                    send(event)
+            if watch.is_done:
+                break
+            for tick in ticks:
+                tick()
         for send in outputs:
             send(watch.summary())
     if stdout.error and not isinstance(stdout.error, BrokenPipeError):  # A reader may leave, as `| head` does.
@@ -101,24 +108,6 @@ def _open_remote_outputs(
 
     outputs.append(publisher := stack.enter_context(publish_to(watch, options.mqtt, guard.keeper if guard else None)))
     return [publisher.tick]
-
-
-def _events(
-    feed: Callable[[Batch], Iterator[DeviceEvent]], batches: Iterable[Batch], ticks: list[Callable[[], None]]
-) -> Iterator[DeviceEvent]:
-    for batch in batches:
-        yield from feed(batch)
-        for tick in ticks:
-            tick()
-
-
-def _send(events: Iterable[DeviceEvent], outputs: list[Send], count: int | None) -> None:
-    seen = 0
-    for event in events:
-        for send in outputs:
-            send(event)
-        if count and isinstance(event, Verdict | Timing) and (seen := seen + 1) == count:
-            return
 
 
 def _while_read(batches: Iterable[Batch], stdout: BackgroundStream, stop: Event, can_wait: bool) -> Iterator[Batch]:

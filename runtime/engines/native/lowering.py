@@ -53,7 +53,7 @@ def lower(
     for node in nodes:
         current().memory.step += 1
         inputs = [values[name] if name else None for name in node.input]
-        results = dict(zip(node.output, _run(node, inputs, opsets, operators), strict=False))
+        results = dict(zip(node.output, _run(node, inputs, opsets, operators, readers), strict=False))
         for name in filter(readers.__contains__, node.output):
             if not (result := results.get(name)):
                 raise UnsupportedGraph(f"this output of {_name(node)!r}")
@@ -89,12 +89,18 @@ def _needed(graph: onnx.GraphProto, output: str) -> tuple[list[onnx.NodeProto], 
 
 
 def _run(
-    node: onnx.NodeProto, inputs: list[Tensor | None], opsets: dict[str, int], operators: dict[str, Operator]
+    node: onnx.NodeProto,
+    inputs: list[Tensor | None],
+    opsets: dict[str, int],
+    operators: dict[str, Operator],
+    readers: Counter[str],
 ) -> tuple[Tensor | None, ...]:
     name, attributes = _name(node), {each.name: _attribute(each) for each in node.attribute}
     if name in FOLDED and all(_is_constant(each) for each in inputs if each):
         return _fold(node, {key: each.value for key, each in zip(node.input, inputs, strict=True) if each}, opsets)
     support(name in operators, f"the operator {name!r}")
+    if name == "LSTM":  # Keeping every step's state takes memory, so it is done only if something reads that.
+        attributes["keeps_steps"] = node.output[0] in readers
     try:
         inspect.signature(operators[name]).bind(*inputs, **attributes)
     except TypeError:

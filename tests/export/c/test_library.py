@@ -89,8 +89,13 @@ def test_arduino_builds_the_example_of_the_folder(folder):
     exported, split = baseline_of(steady(2, 3000), rate_hz=20.0, target="c")
     (folder / "libraries").mkdir(), (folder / "build").mkdir()
     written(exported, "libraries/baseline", split.validation[:5].samples())
-    board = "-hardware", "/usr/share/arduino/hardware", "-tools", "/usr/bin", "-fqbn", "arduino:avr:mega:cpu=atmega2560"
-    fixes = "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__", "-prefs", "tools.ctags.path=/usr/bin"
+    board = "-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"
+    fixes = (
+        "-prefs",
+        "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__",
+        "-fqbn",
+        "arduino:avr:mega:cpu=atmega2560",
+    )
     places = "-libraries", folder / "libraries", "-build-path", folder / "build"
     sketch = folder / "libraries/powerrt_baseline/examples/detect/detect.ino"
     subprocess.run(["arduino-builder", "-compile", *board, *fixes, *places, sketch], check=True)
@@ -104,7 +109,8 @@ def test_the_plain_pair_keeps_its_documented_names_and_any_label_stays_text(fold
     windows = np.array([exported.model.card.known_answers[0].window(3000)])
     written(exported, "model", windows)
     program = """#include <stdio.h>
-    int main(void) { const char *l[] = POWERRT_LABELS; for (int i = 0; i < POWERRT_CLASSES; i++) printf("%s|", l[i]); }"""
+    const char *labels[] = POWERRT_LABELS;
+    int main(void) { for (int i = 0; i < POWERRT_CLASSES; i++) printf("%s|", labels[i]); }"""
     Path("labels.c").write_text(program)
     subprocess.run(["gcc", *STRICT, "-include", "model.h", "labels.c"], check=True)
     assert subprocess.check_output(["./a.out"]).decode() == "|".join(labels) + "|"

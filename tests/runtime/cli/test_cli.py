@@ -215,3 +215,9 @@ def test_scale_and_offset_correct_a_replay(tmp_path):
         for options in (replays[0], replays[1], [*replays[1], "--scale", 2, "--offset", 3])
     ]
     assert labels[0] == labels[2] != labels[1]
+
+
+def test_count_keeps_the_alarm_of_its_last_window(folder):
+    path = write_recording(simulate("router", "flood", 9, 0), folder, "flood")
+    found = events(run("powerrt", "--replay", path, "--model", DEMO, "--count", 2, "--json").stdout)
+    assert [each["event"] for each in found] == ["window", "window", "alarm", "summary"] and found[-1]["windows"] == 2

@@ -86,6 +86,10 @@ def test_another_data_set_is_resampled_and_scored_on_hostile_or_not(folder, mode
     write_folder(data, folder / "other")
     assert "repeat --hostile" in refusal("train", "evaluate", "rf.onnx", "--data", "other")
     assert "Each class" in run("train", "evaluate", "rf.onnx", "--data", "other", "--hostile", "<b>worm").stdout
+    (folder / "taken").mkdir(), (folder / "taken/results.json").write_text('{"rows": []}')
+    assert "another kind" in refusal(
+        "train", "evaluate", "rf.onnx", "--data", "other", "--hostile", "none", "--out", "taken"
+    )
     assert "<b>worm" not in next(folder.glob("reports/*/report.html")).read_text()
 
 

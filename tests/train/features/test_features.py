@@ -2,10 +2,16 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.stats
+from msgspec.structs import replace
 
 from export.to_onnx.layers.gpu import GpuLayers
+from runtime import load
+from runtime.model import DEMO
 from train.features.multiscale import multiscale_features
+from train.features.names import column_names
 from train.features.paper import paper_features
+from train.features.plug import multiscale_and_plug_features
+from train.models.fitted import Features
 from train.onnx_builder import Graph, as_function, graph_function
 
 
@@ -61,3 +67,14 @@ def test_statistics_do_not_show_a_converters_steps():
     assert np.median(np.abs((first - second).mean(axis=0))) < 0.05
     extremes = graph_function(7500, lambda g: multiscale_features(g)["maximum 1"])(np.round(signal).astype(np.float32))
     assert np.mean(extremes % 1 == 0) < 0.5
+
+
+@pytest.mark.parametrize(("window", "rate_hz"), [(7500, 2000), (300, 100), (120, 1), (30, 1)])
+def test_every_column_has_a_name_of_its_own(window, rate_hz):
+    card = replace(load(DEMO).card, window=window, rate_hz=rate_hz)
+    compute, names = multiscale_and_plug_features if rate_hz == 1 else multiscale_features, []
+    for group in compute(Graph(window), rate_hz):
+        width = Features(compute).select([group]).function(card)(np.ones((1, window), np.float32)).shape[1]
+        names += (own := column_names(group, width, card))
+        assert len(own) == width, group
+    assert len(set(names)) == len(names)

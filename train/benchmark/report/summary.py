@@ -56,7 +56,7 @@ def best_of(results: list[Result]) -> Result | None:
 
 
 def _largest_class(results: list[Result]) -> list[Result]:
-    """Return what always naming the largest class of the training part scores, once for each split."""
+    """Return what always naming the largest class scores, once for each split."""
     splits = {replace(each.experiment, model=LARGEST_CLASS): each for each in reversed(results) if each.largest_class}
     return [Result(experiment, each.largest_class) for experiment, each in reversed(splits.items())]
 

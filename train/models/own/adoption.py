@@ -24,6 +24,7 @@ from train.models.own.onnx_file import for_any_batch, read_onnx, window_of
 
 CLASS_KEYS = ("classes", "labels", "class_names")  # The metadata entries that may list a model's classes.
 MAX_REORDERING_GAIN = 0.15  # In mean recall. If another order of classes gains more, the given one is wrong.
+ANY_BATCH = "export it in eval mode, with a dynamic batch axis"
 UNKNOWN_TRAINING = (
     "powerrt cannot know what this model was trained on; if that includes these recordings, its accuracy here is too "
     "high and its alarm threshold too low"
@@ -43,19 +44,21 @@ def adopt(path: Path, data: Dataset, window: int | None, classes: list[str] | No
     card = make_card(valid_unicode(path.name), split, 0)
     origin = msgspec.structs.replace(card.trained_on, adopted=True)
     card = msgspec.structs.replace(card, trained_on=origin, is_foreign=True)
-    encoder = ForeignGraph(converted=for_any_batch(model, path, split.train.subsample(8).samples()))
+    encoder = ForeignGraph(converted=for_any_batch(model, path, split.train.subsample(8).samples(), ANY_BATCH))
     fitted, windows = FittedModel(card, encoder, Scores()), split.train.subsample(2000)
     scores, stated = windows.map(fitted.embed), stated or _listed_classes(model)
     if not np.isfinite(scores).all():
         raise UserError(f"{path} gives scores that are not finite on {data.name}; it must take raw samples")
-    names = [*map(valid_unicode, classes)] if classes else stated or list(data.classes)
-    _check_names(path, data, names, scores.shape[1], is_given=bool(classes))
-    order = [names.index(name) for name in data.classes]
-    _check_order(path, data, order, scores, windows.labels)
-    head = Scores(weights={"order": np.array(order)} if order != sorted(order) else {}).fit(fitted, split)
-    kind = "logits, so a softmax is added" if head.weights["are logits"] else "probabilities"
+    is_lone = scores.shape[1] == 1 and len(data.classes) == 2
+    usual = sorted(data.classes, key=data.hostile.__contains__) if is_lone else list(data.classes)
+    names = [*map(valid_unicode, classes)] if classes else stated or usual
+    _check_names(path, data, names, scores.shape[1] + is_lone, is_given=bool(classes))
+    order, head = [names.index(name) for name in data.classes], Scores().fit(fitted, split)
+    _check_order(path, data, order, head.function(card)(scores), windows.labels)
+    head = replace(head, weights=head.weights | ({"order": np.array(order)} if order != sorted(order) else {}))
     basis = "as given" if classes else "as the file says" if stated else "which the file does not state"
-    notes = UNKNOWN_TRAINING, f"its outputs are {kind}; they are taken as {', '.join(names)}, {basis}"
+    meaning = f"the one score is taken as that of {names[1]}" if is_lone else f"they are taken as {', '.join(names)}"
+    notes = UNKNOWN_TRAINING, f"its outputs are {head.weights['kind']}; {meaning}, {basis}"
     return replace(fitted, card=msgspec.structs.replace(card, notes=notes), head=head), split
 
 

@@ -65,14 +65,15 @@ def window_of(model: onnx.ModelProto, path: Path) -> int | None:
     return math.prod(lengths) or None
 
 
-def for_any_batch(model: onnx.ModelProto, path: Path, windows: Floats) -> onnx.ModelProto:
+def for_any_batch(model: onnx.ModelProto, path: object, windows: Floats, remedy: str) -> onnx.ModelProto:
     """Return the graph from [batch, window] to [batch, scores], if `windows` score the same alone and together."""
     fixed, *lengths = _input_shape(model)
     lengths = [length or windows.shape[1] for length in lengths]
 
-    def wrapped(inner: onnx.ModelProto) -> onnx.ModelProto:
+    def wrapped(inner: onnx.ModelProto, is_flat: bool = False) -> onnx.ModelProto:
         g = Graph(windows.shape[1])
-        return g.finish({"output": g.inline(inner, g.reshape(g.samples, *lengths) if lengths[1:] else g.samples)})
+        scores = g.inline(inner, g.reshape(g.samples, *lengths) if lengths[1:] else g.samples)
+        return g.finish({"output": g.reshape(scores, 1) if is_flat else scores})
 
     try:
         alone = as_function(wrapped(model))
@@ -82,17 +83,17 @@ def for_any_batch(model: onnx.ModelProto, path: Path, windows: Floats) -> onnx.M
         raise UserError(
             f"ONNX Runtime cannot run {path} on {windows.shape[1]} samples ({cause}); correct that"
         ) from None
+    if is_flat := expected.ndim == 1:  # It gives one number per window.
+        expected = expected[:, None]
     if expected.ndim != 2 or len(expected) != len(windows):
         raise UserError(f"{path} gives {[1, *expected.shape[1:]]} for one window; it must give [batch, classes]")
-    candidate = wrapped(_without_fixed_batch(model, fixed) if fixed else model)
+    candidate = wrapped(_without_fixed_batch(model, fixed) if fixed else model, is_flat)
     with suppress(Exception):
         together = as_function(candidate)
         answers = together(windows), together(windows[:1])
         if all(np.allclose(each, expected[: len(each)], rtol=0.01, atol=0.01) for each in answers):
             return candidate
-    raise UserError(
-        f"{path} does not score a window the same in every batch; export it in eval mode, with a dynamic batch axis"
-    )
+    raise UserError(f"{path} does not score a window the same in every batch; {remedy}")
 
 
 def _without_fixed_batch(model: onnx.ModelProto, batch: int) -> onnx.ModelProto:

@@ -13,6 +13,7 @@ from runtime.engines.native.codegen.memory import Arena
 from runtime.engines.native.codegen.processors import Processor
 
 I32, I64, FLOAT, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
+LONG_LOOP = 1000  # On a microcontroller, a loop of more turns is worth the flash that unrolling takes.
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def spans(length: int, width: int) -> Iterator[tuple[Position, int]]:
         yield length - remainder, remainder
 
 
-def unrolled(length: int, width: int, steps: int = 8) -> Iterator[tuple[Position, int]]:
+def unrolled(length: int, width: int, steps: int) -> Iterator[tuple[Position, int]]:
     """Do as `spans`, but take several `steps` in each turn on a microcontroller, which pays for every branch."""
     if not current().processor.is_microcontroller:
         return spans(length, width)

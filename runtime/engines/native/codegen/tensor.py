@@ -15,7 +15,17 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from runtime.engines.native.codegen.function import FLOAT, I32, I64, Index, Position, current, loops, unrolled
+from runtime.engines.native.codegen.function import (
+    FLOAT,
+    I32,
+    I64,
+    LONG_LOOP,
+    Index,
+    Position,
+    current,
+    loops,
+    unrolled,
+)
 from runtime.engines.native.codegen.memory import Buffer
 from runtime.engines.native.codegen.processors import intrinsic
 from runtime.engines.native.codegen.vector import ROUNDER, Vector, first_lanes, splat, vector_of
@@ -271,6 +281,7 @@ def assign(target: Tensor, source: Tensor) -> None:
     shapes = ((*target.shape[:axis], -1) for axis in range(len(target.shape) + 1))
     shape = next(each for each in shapes if target.can_reshape(*each) and source.can_reshape(*each))
     rows, source = target.reshape(*shape).stored(), source.reshape(*shape)
+    lanes = current().processor.lanes if rows.is_dense() else 1
     for outer in loops(rows.shape[:-1]):
-        for start, count in unrolled(rows.shape[-1], current().processor.lanes if rows.is_dense() else 1):
+        for start, count in unrolled(rows.shape[-1], lanes, 16 if rows.size > LONG_LOOP else 1):
             rows.store((*outer, start), count, source.load((*outer, start), count))

@@ -142,7 +142,7 @@ def _panel(a: View, b: View, result: View, height: int, multiply_add: MultiplyAd
     word, firsts = FLOAT if result.dtype == np.float32 else I32, range(0, columns, lanes)
     for top, tile_rows in spans(rows, height):
         totals = [[Variable(vector_of(word)(None)) for _ in firsts] for _ in range(tile_rows)]
-        for step, _ in unrolled(b.shape[0], 1, 4 if word is FLOAT else 32):
+        for step, _ in unrolled(b.shape[0], 1, 4 if word is FLOAT else 16):
             vectors = [b.load_raw((step, first), min(lanes, b.shape[1] - first)) for first in firsts]
             for row, row_totals in enumerate(totals):
                 factor = splat(a.read((top + row, step * (4 // a.dtype.itemsize)), word))

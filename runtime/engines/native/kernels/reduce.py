@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from runtime.engines.native.codegen.function import Variable, current, loop, loops, spans
+from runtime.engines.native.codegen.function import LONG_LOOP, Variable, current, loop, loops, spans
 from runtime.engines.native.codegen.tensor import Tensor, allocate, apply
 from runtime.engines.native.codegen.vector import Vector, first_lanes, maximum, minimum, where
 
 ACCUMULATORS = 4  # Independent totals hide the latency of an addition.
-SCALAR_ACCUMULATORS, LONG_ROW = 12, 1000  # On a microcontroller, more spread the cost of a long loop.
+SCALAR_ACCUMULATORS = 24  # On a microcontroller, more spread the cost of a long loop.
 
 
 class Reduction(NamedTuple):
@@ -63,7 +63,7 @@ def _along_rows(x: Tensor, reduction: Reduction) -> Tensor:
     """[..., n] to [...]: each lane totals a share of the row, and then the lanes are combined."""
     (combine, identity), lanes, result = reduction, current().processor.lanes, allocate(x.shape[:-1])
     accumulators = (
-        SCALAR_ACCUMULATORS if current().processor.is_microcontroller and x.shape[-1] > LONG_ROW else ACCUMULATORS
+        SCALAR_ACCUMULATORS if current().processor.is_microcontroller and x.shape[-1] > LONG_LOOP else ACCUMULATORS
     )
     for outer in loops(result.shape):
         totals = [Variable(Vector.of(identity).value) for _ in range(0, x.shape[-1], lanes)[:accumulators]]

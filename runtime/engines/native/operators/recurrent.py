@@ -1,4 +1,4 @@
-"""The LSTM, in float32 and in integers. It runs forwards from zeros, and gives only its last hidden state."""
+"""The LSTM, in float32 and in integers. It runs forwards, from zeros."""
 
 from collections.abc import Callable
 
@@ -13,15 +13,18 @@ from runtime.engines.native.operators.linear import with_bias
 from runtime.engines.native.operators.quantized import dynamic_matmul
 
 Layer = Callable[[Tensor], Tensor]
-Outputs = tuple[None, Tensor]
+Outputs = tuple[Tensor | None, Tensor]  # The hidden state after every step, and after the last.
 
 
-def _recur(x: Tensor, from_input: Layer, from_state: Layer, bias: Tensor, hidden: int) -> Outputs:
+def _recur(
+    x: Tensor, from_input: Layer, from_state: Layer, bias: Tensor, hidden: int, keeps_steps: bool = False
+) -> Outputs:
     """`x` is [steps, batch, features]. Both layers give the input, output, forget and cell gates, side by side."""
     steps, batch, _ = x.shape
     # The input's share of every step is one large product, which is far quicker than one per step.
     inputs = with_bias(from_input(x.swap(0, 1)), constant(bias.value.reshape(2, 4 * hidden).sum(axis=0))).swap(0, 1)
     state, cell = allocate((batch, hidden)), allocate((batch, hidden))
+    history = allocate((steps, batch, hidden)) if keeps_steps else None
     for each in (state, cell):
         assign(each, constant(0, np.float32))
     for step in loop(steps):
@@ -30,14 +33,34 @@ def _recur(x: Tensor, from_input: Layer, from_state: Layer, bias: Tensor, hidden
         admit, show, keep = (opened[:, gate] for gate in range(3))
         assign(cell, apply(lambda old, keep, new, admit: old * keep + new * admit, cell, keep, candidate, admit))
         assign(state, apply(lambda value, show: tanh(value) * show, cell, show))
-    return None, state[None]
+        if history:
+            assign(history.at(step), state)
+    return history and history[:, None], state[None]
 
 
-def _lstm(x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, *, hidden_size: int) -> Outputs:
+def _lstm(
+    x: Tensor,
+    weights: Tensor,
+    recurrent: Tensor,
+    bias: Tensor,
+    lengths: Tensor | None = None,
+    *states: Tensor | None,
+    hidden_size: int,
+    keeps_steps: bool,
+    direction: bytes = b"forward",
+    input_forget: int = 0,
+    layout: int = 0,
+) -> Outputs:
+    support(direction == b"forward", "an LSTM that runs backwards")
+    support(
+        not (lengths or input_forget or layout or any(each.value.any() for each in states if each)),
+        "this form of 'LSTM'",
+    )
+
     def layer(matrix: Tensor) -> Layer:
         return lambda rows: matmul(rows, matrix.reshape(4 * hidden_size, -1).swap())
 
-    return _recur(x, layer(weights), layer(recurrent), bias, hidden_size)
+    return _recur(x, layer(weights), layer(recurrent), bias, hidden_size, keeps_steps)
 
 
 def _dynamic_quantize_lstm(

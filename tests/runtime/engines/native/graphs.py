@@ -225,8 +225,8 @@ def lstm(g):
     features, hidden = g.size(1, 20), g.size(1, 40)
     x = g("Transpose", g.input(g.size(1, 12), features), perm=[1, 0, 2])
     matrices = (g.normal(1, 4 * hidden, each, scale=0.3) for each in (features, hidden))
-    _, last = g("LSTM", x, *matrices, g.normal(1, 8 * hidden), hidden_size=hidden, outputs=2)
-    return [g("Reshape", last, [-1, hidden])]
+    steps, last = g("LSTM", x, *matrices, g.normal(1, 8 * hidden), hidden_size=hidden, outputs=2)
+    return g("Reshape", last, [-1, hidden]), g("Transpose", steps, perm=[2, 0, 1, 3])
 
 
 @family
