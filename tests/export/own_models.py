@@ -40,8 +40,8 @@ class Recurrent(nn.Module):
         self.lstm, self.classify = nn.LSTM(30, 16, batch_first=True), nn.Linear(16, classes)
 
     def forward(self, windows):
-        frames = (windows - windows.mean(1, keepdim=True)).abs().reshape(windows.size(0), -1, 30)
-        return 8 * self.classify(self.lstm(8 * frames - 1)[0][:, -1])
+        frames = windows.diff(dim=1, prepend=windows[:, :1]).abs().reshape(windows.size(0), -1, 30)
+        return 20 * self.classify(self.lstm(20 * frames - 2)[0][:, -1])
 
 
 def with_len(window, classes):

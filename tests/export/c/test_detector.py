@@ -41,7 +41,7 @@ def in_python(model, stream):
         item = (
             Block("plug", np.array([sample]), model.rate_hz, model.unit, True)
             if lost < 0
-            else Gap("plug", "", int(lost))
+            else Gap("plug", "lost", int(lost))
         )
         ended = [each for each in watch.feed([item]) if isinstance(each, events.Verdict | events.Gap) and lost < 0]
         if ended or device.state != state:

@@ -37,7 +37,8 @@ def test_every_operator_agrees_and_stays_inside_its_memory(family):
 
 @pytest.mark.parametrize(("model", "precision"), [*((model, "int8") for model in MODELS), ("cnn", "float32")])
 def test_c_gives_the_files_probabilities(model, precision):
-    exported, samples = small_export(model, precision, "c", window=3000), small_run(model, 3000)[1].test[:20].samples()
+    window = 3000 if model in ("rf", "cnn", "edge") else 300  # The paper's features change their method with it.
+    exported, samples = small_export(model, precision, "c", window), small_run(model, window)[1].test[:20].samples()
     answers, expected = both_answers(exported.content, exported.model.card, samples), exported.model.predict(samples)
     assert np.median(np.abs(answers - expected)) < 1e-3 and answers == pytest.approx(expected, abs=0.05)
 

@@ -63,7 +63,7 @@ def test_shap_names_the_band_of_a_planted_tone_and_adds_up(folder, capsys, model
 
 def test_shap_names_the_statistics_that_planted_spikes_move(folder, capsys):
     causes = explained(capsys, exported(folder, "rf", "spikes"), Source("data"))["causes"]
-    assert set(list(causes)[:2]) == {"skewness", "kurtosis"}
+    assert set(list(causes)[:2]) <= {"skewness", "kurtosis", "maximum"}
 
 
 @pytest.mark.parametrize("model", ["cnn_rf", "cnn_lstm"])

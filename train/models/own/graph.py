@@ -56,7 +56,7 @@ class Scores(GraphHead):
 
 
 def kind_of(scores: Floats) -> str:
-    """Tell what `scores` [n, classes] are. Logarithms of probabilities count as logits, since a softmax restores them."""
+    """Tell what `scores` [n, classes] are. Logarithms of probabilities count as logits: a softmax restores them."""
     if scores.min() < 0 or scores.max() > 1.001:
         return LOGITS
     return PROBABILITIES if scores.shape[1] > 1 and np.allclose(scores.sum(axis=1), 1, atol=0.02) else SIGMOIDS
