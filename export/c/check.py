@@ -58,5 +58,7 @@ def _run(command: list[str], folder: str, stdin: bytes) -> bytes:
         raise UserError(f"nothing was written: {command[0]} cannot be run ({error.strerror})") from None
     if done.returncode:
         errors = [line for line in done.stderr.decode(errors="replace").splitlines() if "error" in line]
-        raise UserError(f"nothing was written: the C fails its check ({(errors or [done.returncode])[0]})")
+        raise UserError(
+            f"nothing was written: the C fails its check ({errors[0] if errors else f'status {done.returncode}'})"
+        )
     return done.stdout

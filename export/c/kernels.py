@@ -12,6 +12,7 @@ from runtime.engines.native.codegen.vector import Vector, vector_of
 from runtime.engines.native.errors import support
 from runtime.engines.native.kernels.trees import Forest
 from runtime.engines.native.operators import OPERATORS as NATIVE_OPERATORS
+from runtime.engines.native.operators import Operator
 from runtime.engines.native.operators.quantized import per_channel
 from runtime.engines.native.operators.reductions import top_k
 from runtime.engines.native.operators.trees import tree_ensemble
@@ -69,7 +70,8 @@ def _sum_of_leaves(x: Tensor, forest: Forest) -> Tensor:
 MICROCONTROLLER = Processor(
     "C", (), 1, 26, ByteProduct(partial(_dot, "dot_bytes"), "int8"), ByteProduct(partial(_dot, "dot_halves"), "int16")
 )
-OPERATORS = NATIVE_OPERATORS | {
+OPERATORS: dict[str, Operator] = {
+    **NATIVE_OPERATORS,
     "QuantizeLinear": _quantize_linear,
     "TopK": partial(top_k, _sort),
     "ai.onnx.ml.TreeEnsemble": partial(tree_ensemble, _sum_of_leaves),

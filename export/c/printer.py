@@ -155,7 +155,9 @@ class _Printer:
 
 def _plain(value: ir.Value) -> ir.Value:
     """Look through the instructions that do nothing to a vector of one lane."""
-    name, operands = getattr(value, "opname", None), getattr(value, "operands", ())
+    if not isinstance(value, ir.Instruction):
+        return value
+    name, operands = value.opname, value.operands
     if name == "insertelement":
         return _plain(operands[1])
     if name == "shufflevector":

@@ -28,5 +28,5 @@ def as_stored(windows: Floats, card: Card) -> Floats:
     """Return the readings that a detector's graph sees in place of `windows`."""
     if card.window_bits == 32:
         return windows
-    step, offset = np.float32(window_scale(card))
+    step, offset = np.array(window_scale(card), np.float32)
     return np.clip(np.rint((windows - offset) * (1 / step)), -MAX_STEPS - 1, MAX_STEPS + 1) * step + offset

@@ -54,16 +54,16 @@ class Cusum:
 
 
 class Coverage:
-    """Notices a source that loses so many windows that an attack could hide in them. Lengths are in windows."""
+    """Notices a source that loses so many windows that an attack could hide in them. Lengths are in samples."""
 
-    def __init__(self) -> None:
-        self._lost = self._clean = 0.0
+    def __init__(self, window: int) -> None:
+        self._window, self._lost, self._clean = window, 0.0, 0.0
         self.is_poor = False
 
     def add(self, lost: float, judged: float) -> None:
         """Add a stretch that was `judged`, and the stretch that was `lost` just before it."""
-        self._lost = max(self._lost + min(lost, MAX_SINGLE_LOSS) - TOLERATED_LOSS * judged, 0)
+        self._lost = max(self._lost + min(lost, MAX_SINGLE_LOSS * self._window) - TOLERATED_LOSS * judged, 0)
         self._clean = judged if lost else self._clean + judged
-        if self.is_poor and self._clean >= CLEAN_WINDOWS:
+        if self.is_poor and self._clean >= CLEAN_WINDOWS * self._window:
             self._lost = 0
-        self.is_poor = self._lost >= LOSS_THRESHOLD or (self.is_poor and self._lost > 0)
+        self.is_poor = self._lost >= LOSS_THRESHOLD * self._window or (self.is_poor and self._lost > 0)

@@ -39,7 +39,8 @@ class DeviceState(Device):
         self._verdict: Verdict | None = None
         # A model from simulated data raises alarms only for a source that has shown itself to be the simulator.
         self._may_alarm = not card.trained_on.simulated
-        self._coverage, self._period = Coverage(), max(card.window, self.hop)  # One window's time, in samples.
+        self._period = max(card.window, self.hop)  # One window's time, in samples.
+        self._coverage = Coverage(self._period)
         self._calm_samples, self._slow_until, self._usable_end = 0, 0.0, self.received
         self._use(model)
         for alarm in before.open_alarms:
@@ -188,7 +189,7 @@ class DeviceState(Device):
     def _mark_usable(self, window: PendingWindow) -> None:
         end = self._end(window.start)
         lost = (end - self._usable_end) / self.input.step - self.hop if window.after_gap and self._verdict else 0
-        self._coverage.add(max(lost, 0) / self._period, self.hop / self._period)
+        self._coverage.add(max(lost, 0), self.hop)
         self._usable_end, self._usable_time = end, time.monotonic()
 
     def _review_blindness(self, start: int) -> list[DeviceEvent]:

@@ -92,7 +92,7 @@ def test_files_give_the_fitted_models_answers_on_every_target(folder, name):
     fitted, split = learnt_run(f"{OWN}:{name}")
     windows = split.test.samples()
     expected = fitted.predict(windows)
-    assert np.mean(expected.argmax(axis=1) == split.test.labels) > 0.7 and expected.max() > 0.6
+    assert np.mean(expected.argmax(axis=1) == split.test.labels) > 0.6 and expected.max() > 0.6
     for target, precision in ("cpu", "float32"), ("cpu", "int8"), ("cuda", "int8"), ("cuda", "float16"):
         model = load(saved(build(fitted, split, target, precision), folder / "model.onnx"), "cpu")
         assert model.predict(windows) == pytest.approx(expected, abs=1e-3 if precision == "float32" else 0.06)

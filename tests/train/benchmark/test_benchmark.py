@@ -10,10 +10,10 @@ import pytest
 from distributed import LocalCluster
 
 from firmware_bridge.errors import UserError
-from tests.support import dataset, noise, own_recordings, run, small_data
+from tests.support import dataset, noise, own_recordings, run, small_data, tones
 from train.benchmark.grid import RESULTS, plan, run_grid
 from train.benchmark.report import publish
-from train.benchmark.report.summary import MEAN_OF_DEVICES, summarise
+from train.benchmark.report.summary import LARGEST_CLASS, MEAN_OF_DEVICES, summarise
 from train.data.sources import Source, load_source
 from train.data.windows import make_windows
 from train.evaluation import Evaluation, metrics
@@ -92,6 +92,18 @@ def test_scores_on_answers_worked_by_hand():
     figures = metrics.overall(Evaluation(windows, np.stack([bad, 1 - bad], axis=1), np.zeros(10, bool)))
     assert (figures["accuracy"], figures["detection_at_1pct"]) == (0.8, 0.5)
     assert (figures["macro_f1"], figures["roc_auc"]) == pytest.approx(((3 / 4 + 5 / 6) / 2, 20 / 24))
+
+
+def test_the_report_sets_models_beside_the_largest_class_and_keeps_two_class_accuracy_apart(folder, capsys):
+    data = replace(tones(), devices=tuple((f"plug {index % 2}",) for index in range(18)))
+    results = run_grid(data, plan(data, ["rf", "baseline"], ["cross", "lodo"], seeds=[1], folds=0, window=300), 1)
+    publish(data, results, folder / "report")
+    rows = {row.model: row.seeds for row in summarise(results) if row.regime == "cross"}
+    supports = [each.support for each in results[0].classes.values()]
+    assert rows[LARGEST_CLASS]["accuracy"].mean == max(supports) / sum(supports) < rows["rf"]["accuracy"].mean
+    assert "accuracy" not in rows["baseline"] and rows["baseline"]["hostile_accuracy"].mean > 0.8
+    html = (folder / "report/report.html").read_text()
+    assert LARGEST_CLASS in capsys.readouterr().out and html.count("which was left out</h3>") == 2
 
 
 def test_the_report_keeps_names_as_text_and_picks_the_seed_on_validation(folder):
