@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import zip_longest
 
 from firmware_bridge.files.text.table import Row, is_missing, is_number
-from firmware_bridge.files.text.timestamps import is_stamp
+from firmware_bridge.files.text.timing.timestamps import is_stamp
 from firmware_bridge.parsing import column_names
 
 UNIT_CELL = re.compile(

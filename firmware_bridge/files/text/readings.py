@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge import Floats, Settings, UserError
-from firmware_bridge.files.text.clock import Clock, find_clock, is_clock
 from firmware_bridge.files.text.series import SeriesCheck, is_key
 from firmware_bridge.files.text.table import Columns, Table, holds_text, is_missing, is_number
+from firmware_bridge.files.text.timing.clock import Clock, find_clock, is_clock
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import QUANTITY, quantity
 from firmware_bridge.recording import Doubles

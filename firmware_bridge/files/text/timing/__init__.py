@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge import Recording, Settings, UserError
-from firmware_bridge.files.text.clock import Clock
 from firmware_bridge.files.text.readings import Readings
-from firmware_bridge.files.text.spacing import Spacing, find_spacing, is_uneven
+from firmware_bridge.files.text.timing.clock import Clock
+from firmware_bridge.files.text.timing.spacing import Spacing, find_spacing, is_uneven
 from firmware_bridge.grid import ROUNDING_SECONDS, Grid
 from firmware_bridge.recording import PIECE_SAMPLES, Doubles
 from firmware_bridge.text import warn_once

@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_bridge import UserError
 from firmware_bridge.files.text.table import Columns, Table, is_missing
-from firmware_bridge.files.text.timestamps import DATE, DAY_SECONDS, StampParser, is_stamp
+from firmware_bridge.files.text.timing.timestamps import DATE, DAY_SECONDS, StampParser, is_stamp
 from firmware_bridge.parsing import column_names
 from firmware_bridge.parsing.key_values import quantity
 from firmware_bridge.parsing.topics import reports_on_change

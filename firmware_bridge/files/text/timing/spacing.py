@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from firmware_bridge.files.text.timestamps import DAY_SECONDS
+from firmware_bridge.files.text.timing.timestamps import DAY_SECONDS
 from firmware_bridge.recording import Doubles
 from firmware_bridge.units import GAP_PERIODS
 
