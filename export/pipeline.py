@@ -50,6 +50,10 @@ def export_model(fitted: FittedModel, split: Split, options: ExportOptions) -> P
             beside, notes = beside | extra_files, [(options.target, line) for line in lines]
         for path, content in {**beside, file.path: file.content}.items():
             write_atomic(path, content)
+    if exported.model.card.precision == "float32" != options.precision:
+        notes.append(
+            ("warning", f"no layer of this model takes {options.precision} on this target, so all are float32")
+        )
     if target.after_writing:
         notes.append((options.target, target.after_writing(file)))
     entries = (file.path.with_name(path.relative_to(file.path.parent).parts[0]) for path in beside)

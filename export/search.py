@@ -94,7 +94,7 @@ def _judge(
     if options.max_latency_us is not None and latency_us > options.max_latency_us:
         fault = fault or "too slow"
     if footprint and footprint.ram > max_ram:
-        fault = fault or "too much RAM"
+        fault = "too much RAM"
     return Candidate(file, after, compare(before.answers, after.answers), kilobytes, latency_us, footprint, fault)
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from export.c.check import check_library
 from export.c.graph import compile_to_c
 from export.c.library import Footprint, footprint, library_files, library_name, plain_files
-from firmware_bridge import Floats
+from firmware_bridge import Floats, UserError
 from runtime import Card, Model
+from runtime.model_file import read_model_file
 
 
 def c_sources(path: Path, content: bytes, model: Model, windows: Floats) -> tuple[dict[Path, bytes], list[str]]:
@@ -21,6 +22,13 @@ def c_sources(path: Path, content: bytes, model: Model, windows: Floats) -> tupl
     checked, size = check_library(library, name, model, windows), footprint(compiled, card)
     files = {path.with_name(f"{stem}.c"): source, path.with_name(f"{stem}.h"): header}
     files |= {path.with_name(name) / file: text for file, text in library.items()}
+    if not _is_for_c(path) and (
+        taken := [file for file in files if file.exists() and file.read_bytes() != files[file].encode()]
+    ):
+        raise UserError(f"nothing was written: {taken[0]} is not this model's; move it away, or name another --out")
+    files = {
+        file: text for file, text in files.items() if not (file.suffix == ".ino" and file.exists())
+    }  # Users edit it.
     return {file: text.encode() for file, text in files.items()}, [
         f"RAM: {size.ram / 1e3:.1f} kB for a detector, with its {card.window_bits}-bit window, its queue and the stack",
         f"flash: {size.flash / 1e3:.1f} kB of constants, plus code",
@@ -31,3 +39,11 @@ def c_sources(path: Path, content: bytes, model: Model, windows: Floats) -> tupl
 def c_footprint(content: bytes, card: Card) -> Footprint:
     """Return the RAM and the flash that the library of a model file would take."""
     return footprint(compile_to_c(content, card), card)
+
+
+def _is_for_c(path: Path) -> bool:
+    """Tell whether an earlier export for C lies at `path`, whose sources may therefore be replaced."""
+    try:
+        return read_model_file(path).card.target == "c"
+    except UserError:
+        return False

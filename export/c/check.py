@@ -36,7 +36,11 @@ def check_library(files: dict[str, str], name: str, model: Model, windows: Float
     )
     if (agreement := np.mean(errors <= model.card.tolerance)) < MIN_AGREEMENT:
         raise UserError(f"nothing was written: the C gives the file's answers on only {agreement:.0%} of the windows")
-    return f"compiled with {compiler[0]}, it gives the file's answers on {agreement:.0%} of {len(windows)} windows"
+    stated = os.environ.get("CC", "")
+    other = f" ({stated} makes no program that runs here)" if shlex.split(stated) not in ([], compiler) else ""
+    return (
+        f"compiled with {compiler[0]}{other}, it gives the file's answers on {agreement:.0%} of {len(windows)} windows"
+    )
 
 
 def find_compiler() -> list[str] | None:

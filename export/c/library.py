@@ -3,16 +3,18 @@
 import json
 import math
 import re
+import zlib
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+import msgspec
 
 from export.c.graph import Compiled
 from export.c.memory import c_type, literal
-from export.c.samples import MAX_STEPS, sample_type, window_scale
+from export.c.samples import sample_type, window_scale
 from runtime import Card
 from runtime.card import AlarmSettings
 from runtime.watch import cusum, device_state, input_range, preprocessor
@@ -21,7 +23,7 @@ PLAIN_PREFIX = "powerrt"
 BOUND_MACROS = ("LOWEST", "HIGHEST", "CALMEST", "WILDEST")  # In the order of `Bounds`.
 COVERAGE_CONSTANTS = ("TOLERATED_LOSS", "MAX_SINGLE_LOSS", "LOSS_THRESHOLD", "CLEAN_WINDOWS")
 QUEUE_SECONDS, MIN_QUEUE, MAX_QUEUE = 0.05, 16, 8192
-STATE_BYTES, STACK_BYTES = 48, 512  # The detector's small fields, and what its calls take at most.
+STATE_BYTES, STACK_BYTES = 48, 1280  # The detector's small fields, and what its calls take in an optimised build.
 
 
 class Footprint(NamedTuple):
@@ -88,6 +90,8 @@ def _renderer(compiled: Compiled, card: Card, name: str) -> Callable[..., str]:
         "name": name,
         "NAME": name.upper(),
         "card": card,
+        "queue": queue_length(card),
+        "checksum": f"{zlib.crc32(msgspec.json.encode(card)):08X}",
         "compiled": compiled,
         "macros": _macros(card, card.alarm),
         "rule": _rule(card, card.alarm),
@@ -112,7 +116,6 @@ def _macros(card: Card, alarm: AlarmSettings) -> dict[str, object]:
         "HOSTILE": f"{{{', '.join(str(int(name in card.hostile)) for name in card.classes)}}}",
         **dict(zip(BOUND_MACROS, map(_float, input_range.bounds(card.training_range)), strict=True)),
         **{f"ALARM_{name.upper()}": _float(getattr(alarm, name)) for name in ("threshold", "clip", "allowance")},
-        "QUEUE": queue_length(card),
     }
 
 
@@ -133,7 +136,6 @@ def _rule(card: Card, alarm: AlarmSettings) -> dict[str, object]:
         **{name: _float(getattr(cusum, name)) for name in COVERAGE_CONSTANTS},
         "STEP": _float(step),
         "OFFSET": _float(offset),
-        "MAX_STEPS": MAX_STEPS,
     }
 
 

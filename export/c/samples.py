@@ -1,13 +1,14 @@
 """How a detector in C holds its window: in float32, or in 16 bits to save RAM."""
 
+import math
+
 import numpy as np
 
 from firmware_bridge import Floats
 from runtime import Card
 from runtime.watch.input_range import bounds
 
-MAX_STEPS = 32766  # One more marks a sample that is out of range, and -32768 one that is bad.
-MARGIN_STDS = 8  # The range reaches this many of the largest familiar deviations past the familiar levels.
+MAX_STEPS = 32767  # The one value that is left, -32768, marks a bad sample.
 
 
 def sample_type(card: Card) -> np.dtype:
@@ -20,7 +21,8 @@ def window_scale(card: Card) -> tuple[float, float]:
     if card.window_bits == 32:
         return 1, 0
     limits = bounds(card.training_range)
-    reach = (limits.max_mean - limits.min_mean) / 2 + MARGIN_STDS * limits.max_std
+    # One reading this far from the level makes a window unfamiliar, so clipping never changes a verdict.
+    reach = (limits.max_mean - limits.min_mean) / 2 + 1.01 * math.sqrt(card.window) * limits.max_std
     return float(np.float32((reach or 1) / MAX_STEPS)), float(np.float32((limits.min_mean + limits.max_mean) / 2))
 
 
@@ -29,4 +31,4 @@ def as_stored(windows: Floats, card: Card) -> Floats:
     if card.window_bits == 32:
         return windows
     step, offset = np.array(window_scale(card), np.float32)
-    return np.clip(np.rint((windows - offset) * (1 / step)), -MAX_STEPS - 1, MAX_STEPS + 1) * step + offset
+    return np.clip(np.rint((windows - offset) * (1 / step)), -MAX_STEPS, MAX_STEPS) * step + offset

@@ -33,7 +33,10 @@ def _lines(card: Card) -> list[tuple[str, str]]:
     )
     lines = [
         ("model", "; ".join(filter(None, [card.describe(), card.compression]))),
-        ("target", f"{card.target}, in format {card.format}"),
+        (
+            "target",
+            f"{card.target}, in format {card.format}" + (", with a 16-bit window" if card.window_bits == 16 else ""),
+        ),
         ("input", f"{card.window} samples in {card.unit or 'no stated unit'}: {timing}"),
         ("classes", ", ".join(f"{name} (hostile)" if name in card.hostile else name for name in card.classes)),
         ("training", training + (f", {origin.epochs} epochs" if origin.epochs else "")),

@@ -86,6 +86,8 @@ def test_a_glitch_raises_no_alarm_and_a_reading_far_out_of_range_does(bits):
     run, stream = on_host(HERE / "stream.c", *SANITIZED), stream.astype(np.float32)
     stream[3000:3003, 0] = np.nan
     assert {each[1:3] for each in in_c(run, stream)[4:]} == {("low", 1), ("gap", 1)}
+    stream[3000:3003, 0], stream[4499:4502, 0] = 2, 5
+    assert [each[1:3] for each in in_c(run, stream)] == [each[1:3] for each in in_python(exported.model, stream)]
     for reading in (-1e15, 1e3, 1e15):
         stream[6000::100, 0] = reading
         assert in_c(run, stream)[-1][1:3] == ("unfamiliar", 2)

@@ -4,6 +4,7 @@ import ctypes
 import re
 import subprocess
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -84,8 +85,8 @@ def test_two_models_link_into_one_program_through_cmake(folder):
     assert answers == pytest.approx(np.ravel([each.model.predict(windows[:1]) for each in exports]), abs=0.02)
 
 
-@needs("arduino-builder")
-def test_arduino_builds_the_example_of_the_folder(folder):
+@needs("arduino-builder", "simavr")
+def test_the_folders_sketch_gives_verdicts_on_an_emulated_arduino(folder):
     exported, split = baseline_of(steady(2, 3000), rate_hz=20.0, target="c")
     (folder / "libraries").mkdir(), (folder / "build").mkdir()
     written(exported, "libraries/baseline", split.validation[:5].samples())
@@ -99,7 +100,13 @@ def test_arduino_builds_the_example_of_the_folder(folder):
     places = "-libraries", folder / "libraries", "-build-path", folder / "build"
     sketch = folder / "libraries/powerrt_baseline/examples/detect/detect.ino"
     subprocess.run(["arduino-builder", "-compile", *board, *fixes, *places, sketch], check=True)
-    assert (folder / "build/detect.ino.hex").exists()
+    emulator = ["timeout", "60", "simavr", "-m", "atmega2560", "-f", "16000000", "build/detect.ino.elf"]
+    with subprocess.Popen(emulator, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as mega:
+        labels = list(
+            islice(filter(None, (re.search("normal|anomalous|unfamiliar|gap", line) for line in mega.stderr)), 3)
+        )
+        mega.terminate()
+    assert {match[0] for match in labels} <= {"normal", "anomalous"} and len(labels) == 3
 
 
 @needs("gcc")
@@ -122,7 +129,10 @@ def test_the_plain_pair_keeps_its_documented_names_and_any_label_stays_text(fold
 @needs("gcc")
 def test_c_that_fails_is_never_written_and_a_missing_compiler_is_said(folder, monkeypatch, capsys):
     options = ExportOptions("c", "int8")
-    for flags, message in ("-ffast-math", "fails its check"), ("-Dsqrtf=fabsf -fno-builtin", "answers on only"):
+    for flags, message in (
+        ("-funsafe-math-optimizations", "fails its check"),
+        ("-Dsqrtf=fabsf -fno-builtin", "answers on only"),
+    ):
         monkeypatch.setenv("CC", f"gcc {flags}")
         with pytest.raises(UserError, match=message):
             export_model(*learnt_run("svm"), options)
@@ -130,6 +140,28 @@ def test_c_that_fails_is_never_written_and_a_missing_compiler_is_said(folder, mo
     monkeypatch.setenv("PATH", ""), monkeypatch.delenv("CC")
     export_model(*learnt_run("svm"), options)
     assert "there is no C compiler" in capsys.readouterr().out
+
+
+@needs("gcc")
+def test_export_replaces_only_its_own_sources_and_keeps_an_edited_sketch(folder):
+    Path("mine.c").write_text("int mine;")
+    with pytest.raises(UserError, match=r"mine\.c is not this model's"):
+        export_model(*learnt_run("svm"), ExportOptions("c", out=Path("mine.onnx")))
+    export_model(*learnt_run("svm"), ExportOptions("c", out=Path("a-b.onnx")))
+    (sketch := Path("powerrt_a_b/examples/detect/detect.ino")).write_text("edited")
+    export_model(*learnt_run("rf"), ExportOptions("c", out=Path("a-b.onnx")))
+    assert sketch.read_text() == "edited" and '"rf, float32' in Path("a-b.h").read_text()
+    with pytest.raises(UserError, match="not this model's"):
+        export_model(*learnt_run("svm"), ExportOptions("c", out=Path("a_b.onnx")))
+
+
+@needs("gcc")
+def test_a_queue_of_a_wrong_or_of_two_lengths_does_not_build(folder):
+    write_model((exported := build(*learnt_run("svm"), "c")).content, exported.model.card)
+    subprocess.run(["gcc", "-c", "model.c"], check=True)
+    for queue, source, message in (1000, "model.c", "power of two"), (1024, "model.o", "with_its_own_queue"):
+        command = ["gcc", f"-DPOWERRT_QUEUE={queue}", "-include", "model.h", source, HERE / "stream.c", "-lm"]
+        assert message in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 @needs(*ARM)
@@ -172,7 +204,7 @@ def test_a_cortex_m0_plus_needs_no_double_precision(folder, model, bits):
     assert [label for label, _ in lines] == [exported.model.classes[best] for best in expected]
     symbols = subprocess.check_output(["arm-none-eabi-nm", "a.out"], text=True)
     assert "__aeabi_fmul" in symbols and not re.search(r"__aeabi_(d|\w+2d)|df[23]|malloc", symbols)
-    assert ram == pytest.approx(footprint(compiled, exported.model.card).ram, rel=0.03)
+    assert 0 < footprint(compiled, exported.model.card).ram - ram < 1500
 
 
 @needs(*ARM)
