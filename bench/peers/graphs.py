@@ -46,8 +46,9 @@ def with_head(network: onnx.ModelProto, fitted: FittedModel) -> onnx.ModelProto:
 def quantized(stock: onnx.ModelProto, train: Windows) -> dict[str, onnx.ModelProto]:
     """Quantize `stock` with ONNX Runtime's own tools, dynamically and statically."""
     with TemporaryDirectory() as scratch, quietly():
-        folded, dynamic = Path(scratch, "folded.onnx"), Path(scratch, "dynamic.onnx")
-        quantization.quant_pre_process(prepared(stock), folded, skip_symbolic_shape=True)
+        source, folded, dynamic = (Path(scratch, f"{name}.onnx") for name in ("source", "folded", "dynamic"))
+        onnx.save(prepared(stock), source)
+        quantization.quant_pre_process(source, folded, skip_symbolic_shape=True)
         quantization.quantize_dynamic(folded, dynamic, reduce_range=True)
         static = quantize_static(
             onnx.load(folded),

@@ -5,6 +5,7 @@ An engine is a module with two functions. `check()` raises `UserError` if it can
 returns a list of `Layer`s.
 """
 
+from collections.abc import Iterable
 from importlib import import_module
 from math import isfinite
 from types import ModuleType
@@ -65,6 +66,11 @@ def check_finite(values: Floats) -> None:
     """Raise `UserError` for a value that is not finite or whose square overflows. A product is the quickest pass."""
     if not isfinite(np.vdot(values, values)):
         raise UserError("a window holds a value that is not finite, or is absurdly large; leave it out")
+
+
+def choose_output(float_outputs: Iterable[str]) -> str:
+    """Name the output with the answers: `probabilities`, or else the first, since other exporters name it freely."""
+    return min(float_outputs, key=lambda name: name != "probabilities")
 
 
 def default_engine(target: str) -> str:

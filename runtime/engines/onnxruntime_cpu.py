@@ -10,7 +10,7 @@ import numpy as np
 
 from firmware_bridge import Floats, UserError
 from runtime.card import Card
-from runtime.engines import Layer, check_finite
+from runtime.engines import Layer, check_finite, choose_output
 from runtime.engines.onnxruntime_import import check_importable
 from runtime.model_file import ModelFile
 
@@ -39,9 +39,9 @@ def open_session(model: bytes, options: ort.SessionOptions | None = None, provid
     return ort.InferenceSession(model, options, [provider], enable_fallback=False, disabled_optimizers=slow)
 
 
-def first_output(session: ort.InferenceSession) -> str:
+def answers_output(session: ort.InferenceSession) -> str:
     """Name the output with the answers. An estimator's graph has its labels before that."""
-    return next(each.name for each in session.get_outputs() if each.type == "tensor(float)")
+    return choose_output(each.name for each in session.get_outputs() if each.type == "tensor(float)")
 
 
 class OrtEngine:
@@ -52,7 +52,7 @@ class OrtEngine:
         self.description = f"ONNX Runtime {ort.__version__} on the CPU, {threads} thread{'s' if threads > 1 else ''}"
         self.max_batch = min(max(SAMPLES_PER_CALL // card.window, 1), WINDOWS_PER_CALL) * threads
         # A file from elsewhere has names of its own, and may have a fixed batch or an axis for channels.
-        (samples,), self._output = session.get_inputs(), first_output(session)
+        (samples,), self._output = session.get_inputs(), answers_output(session)
         self._input, self._shape = samples.name, [-1, *samples.shape[1:]]
         self.max_batch = 1 if samples.shape[0] == 1 else self.max_batch
         # Binding buffers once saves a third of a small model's time on a single window.

@@ -107,13 +107,13 @@ class Supervisor:
         if learner.error:
             self._learner = None
             return self._fail(f"{learner.error}; restart powerrt to go on learning")
+        if learner.seconds > self._seconds:
+            self._seconds = learner.seconds
+            return self._say(f"it will learn for {learner.seconds:.0f} s, as a model needs more in one piece")
         if learner.is_complete:
             self._learner, device.activity = None, "fitting its model"
             threading.Thread(target=self._fit, daemon=True).start()
             return [Progress(self.source, learner.seconds, learner.seconds), *self._say("fitting its model")]
-        if learner.seconds > self._seconds:
-            self._seconds = learner.seconds
-            return self._say(f"it will learn for {learner.seconds:.0f} s, as a model needs more in one piece")
         progress, share = (
             Progress(self.source, round(learner.recorded, 1), learner.seconds),
             learner.recorded / learner.seconds,

@@ -24,7 +24,7 @@ def read_any_file(path: Path) -> ModelFile:
 
 def _stand_in(path: Path, content: bytes) -> Card:
     """ONNX Runtime gives the known answers, so another engine is timed only if it computes the same."""
-    from runtime.engines.onnxruntime_cpu import first_output, open_session
+    from runtime.engines.onnxruntime_cpu import answers_output, open_session
 
     known = KnownAnswer(seed=0, level=1.0, std=0.1)
     try:
@@ -49,7 +49,7 @@ def _stand_in(path: Path, content: bytes) -> Card:
             f"{path} has {max(obstacles, key=obstacles.__getitem__)}, so one window cannot be timed; {adopt}"
         )
     try:
-        (scores,) = session.run([first_output(session)], {inputs[0].name: known.window(window).reshape(1, *lengths)})
+        (scores,) = session.run([answers_output(session)], {inputs[0].name: known.window(window).reshape(1, *lengths)})
         answer = scores.reshape(1, scores.shape[1])[0].tolist()
     except Exception as error:
         raise UserError(f"{path} does not map float [1, {window}] to [1, classes] ({first_line(error)})") from None

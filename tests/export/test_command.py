@@ -66,7 +66,7 @@ def test_mistakes_get_one_line(folder, options, message):
 
 
 def test_nothing_is_written_when_accuracy_is_lost(folder, monkeypatch):
-    monkeypatch.setattr("export.to_onnx.heads.round_leaves", lambda trees: trees._replace(scores=trees.scores[:, ::-1]))
+    monkeypatch.setattr("export.to_onnx.trees.round_leaves", lambda trees: trees._replace(scores=trees.scores[:, ::-1]))
     with pytest.raises(UserError, match=r"nothing was written.*past the budget of 1"):
         pipeline.export_model(*small_run("rf", 300), ExportOptions(precision="int8"))
     assert not list(folder.iterdir())

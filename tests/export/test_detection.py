@@ -44,7 +44,7 @@ def test_compression_keeps_a_rare_attack(folder, lopsided, capsys):
 
 
 def test_a_file_that_loses_a_rare_class_is_not_written(folder, lopsided, monkeypatch):
-    monkeypatch.setattr("export.to_onnx.heads.round_leaves", lambda trees: trees._replace(scores=0 * trees.scores))
+    monkeypatch.setattr("export.to_onnx.trees.round_leaves", lambda trees: trees._replace(scores=0 * trees.scores))
     with pytest.raises(UserError, match=r"nothing was written: the recall of 'bad' is .* 0.00% after"):
         export_model(*lopsided, ExportOptions(precision="int8"))
     assert not list(folder.iterdir())

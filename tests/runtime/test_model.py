@@ -106,13 +106,16 @@ def test_a_card_is_checked_on_loading(tmp_path, case):
         load(edited(tmp_path / "bad.onnx", **changes))
 
 
-def test_outputs_are_found_by_name_and_an_extra_one_is_ignored(tmp_path):
+@pytest.mark.parametrize("engine", ["native", "onnxruntime"])
+def test_outputs_are_found_by_name_and_an_extra_one_is_ignored(tmp_path, engine):
     graph, windows = onnx.load(DEMO), small_run("cnn")[1].test[:3].samples()
     graph.graph.node.append(onnx.helper.make_node("Neg", ["samples"], ["extra"]))
     graph.graph.output.insert(0, onnx.helper.make_tensor_value_info("extra", onnx.TensorProto.FLOAT, None))
     onnx.save(graph, tmp_path / "extra.onnx")
     for batch in (windows[:1], windows):
-        assert load(tmp_path / "extra.onnx").predict(batch) == pytest.approx(load(DEMO).predict(batch), abs=1e-5)
+        assert load(tmp_path / "extra.onnx", engine=engine).predict(batch) == pytest.approx(
+            load(DEMO).predict(batch), abs=1e-5
+        )
 
 
 def test_random_damage_gives_a_model_or_a_message(tmp_path):

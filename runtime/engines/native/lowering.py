@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
+from runtime.engines import choose_output
 from runtime.engines.native.codegen.function import current
 from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Tensor, View, constant
 from runtime.engines.native.errors import UnsupportedGraph, require, support
@@ -48,7 +49,7 @@ def lower(
     lengths = [axis.dim_value or samples.shape[1] for axis in _input(graph).type.tensor_type.shape.dim[1:]]
     require(math.prod(lengths) == samples.shape[1], "its input does not have the shape that its card gives")
     values[_input(graph).name] = samples.reshape(-1, *lengths)
-    output = next(each.name for each in graph.output if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT)
+    output = choose_output(o.name for o in graph.output if o.type.tensor_type.elem_type == onnx.TensorProto.FLOAT)
     nodes, readers = _needed(graph, output)
     for node in nodes:
         current().memory.step += 1

@@ -96,12 +96,12 @@ def with_first_node(path, operator, *constants, **attributes):
 
 
 def test_a_graph_with_another_operator_runs_on_onnx_runtime_and_says_why(tmp_path):
-    path = with_first_node(tmp_path / "other.onnx", "LeakyRelu", alpha=1.0)
+    path = with_first_node(tmp_path / "other.onnx", "Shrink", lambd=0.0)
     assert load(DEMO).engine.description.startswith("native ")
     engine = load(path).engine.description
-    assert engine.startswith("ONNX Runtime") and "does not support the operator 'LeakyRelu'" in engine
+    assert engine.startswith("ONNX Runtime") and "does not support the operator 'Shrink'" in engine
     assert engine in run("powerrt", "--demo", "--count", "1", "--model", path).stderr
-    assert "LeakyRelu" in refusal("powerrt", "--demo", "--model", path, "--engine", "native")
+    assert "Shrink" in refusal("powerrt", "--demo", "--model", path, "--engine", "native")
 
 
 def test_a_damaged_graph_is_an_error_and_no_reason_to_fall_back(tmp_path):
