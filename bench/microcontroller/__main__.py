@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from bench.microcontroller.emulator import HERE, emulate
+from bench.microcontroller.emulator import HERE, Emulation, emulate
 from bench.microcontroller.peer import cmsis_nn_arguments, cmsis_nn_source
 from export.c.graph import compile_to_c
 from export.c.library import plain_files
@@ -36,26 +36,22 @@ def count(
     (source, data, _), rows = resolve_source(asked), []
     for name in (each for asked in model or ["cnn", "edge"] for each in chosen_models(asked)):
         fitted, split = load_or_train(name, source, data, None, None)
-        exported, windows = (
-            build(fitted, split, "c", "int8"),
-            (split.test or split.validation).subsample(WINDOWS).samples(),
-        )
-        rows += [
-            [name, "powerrt_predict", *_measure(exported, windows, "predict.c")],
-            [name, "A detector", *_measure(exported, windows, "detector.c")],
-            [
-                name,
-                "A detector, 16-bit window",
-                *_measure(with_settings(exported, window_bits=16), windows, "detector.c"),
-            ],
-        ]
+        exported = build(fitted, split, "c", "int8")
+        windows = (split.test or split.validation).subsample(WINDOWS).samples()
+        rows.append([name, "powerrt_predict", *_measure(exported, windows, "predict.c"), ""])
+        for bits in (32, 16):
+            stored = with_settings(exported, window_bits=bits)
+            ((_, per_sample),) = _run(stored, windows, "sampling.c").lines
+            rows.append(
+                [name, f"A detector, {bits}-bit window", *_measure(stored, windows, "detector.c"), str(per_sample)]
+            )
         if name == "cnn" and cmsis_nn:
-            rows.append([name, "CMSIS-NN", *_measure(exported, windows, "predict.c", cmsis_nn.resolve())])
-    header = ["Model", "Through", "Instructions", "RAM kB", "Flash kB", "Labels as on the host"]
+            rows.append([name, "CMSIS-NN", *_measure(exported, windows, "predict.c", cmsis_nn.resolve()), ""])
+    header = ["Model", "Through", "Instructions", "RAM kB", "Flash kB", "Labels as on the host", "Per sample"]
     print_table(f"{data.name} on an emulated Cortex-M4, per window", header, rows)
 
 
-def _measure(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path | None = None) -> list[str]:
+def _run(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path | None = None) -> Emulation:
     card = exported.model.card
     source, header = plain_files(compile_to_c(exported.content, card), card)
     arguments: list[str | Path] = ["-DPOWERRT_SIMULATED_SENSOR", "-include", "model.h", "model.c", HERE / main]
@@ -64,7 +60,11 @@ def _measure(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path
     with TemporaryDirectory() as scratch:
         Path(scratch, "model.c").write_text(source)
         Path(scratch, "model.h").write_text(header)
-        lines, ram, flash = emulate(Path(scratch), arguments, windows.tobytes())
+        return emulate(Path(scratch), arguments, windows.tobytes())
+
+
+def _measure(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path | None = None) -> list[str]:
+    card, (lines, ram, flash) = exported.model.card, _run(exported, windows, main, cmsis_nn)
     labels, counts = zip(*lines[:: card.window // card.default_hop if main == "detector.c" else 1], strict=True)
     same = sum(
         card.classes[best] == label
