@@ -39,6 +39,7 @@ class Keeper:
         self.timelines = {source: Timeline() for source in watch.devices}
         self._lead_ins = {source: LeadIn() for source in watch.devices}
         self._open: dict[tuple[str, str], _Entry] = {}  # By source and reason.
+        self._held: list[tuple[_Entry, Item]] = []
         self._unsaved: dict[_Entry, None] = {}
         self.worker, self._complained = Worker(), -COMPLAINT_SECONDS - 1.0
         self.worker.run(self._restore)
@@ -49,11 +50,11 @@ class Keeper:
             if isinstance(device := self._watch.devices[item.source], DeviceState):
                 self._lead_ins[item.source].add(item, device)
             if device.alarm and (entry := self._open.get((item.source, device.alarm.reason))):
-                items = [stream.Gap(item.source, "the disk was too slow"), item] if entry.has_lost else [item]
-                entry.has_lost = not self.worker.submit(partial(self._append, entry, items))
+                self._held.append((entry, item))
 
     def note(self, batch: stream.Batch) -> Iterator[DeviceEvent]:
         """Add the judged `batch` to the timelines, and yield a notice now and then while the disk fails."""
+        self._write_held()
         now, blocks, ended = self._watch.clock(), dict[str, list[stream.Block]](), []
         for item in batch:
             if isinstance(item, stream.Block):
@@ -72,17 +73,26 @@ class Keeper:
         if isinstance(event, Alarm):
             self._raise(event, self._watch.devices[event.source])
         elif isinstance(event, Clear) and (entry := self._open.pop((event.source, event.reason), None)):
+            self._write_held()
             event.id, entry.row.cleared, entry.row.label = entry.row.id, event.time, event.label
             self.worker.run(partial(self._finish, entry))
 
     def close(self) -> None:
         """Save what is under way. Open alarms stay open, for the next start."""
+        self._write_held()
         for entry in self._open.values():
             self.worker.submit(partial(self._finish, entry))
         minutes = [
             (self._watch.devices[source].name, each.minute) for source, each in self.timelines.items() if each.minute
         ]
         self.worker.run(partial(self._save, minutes))
+
+    def _write_held(self) -> None:
+        """Pass the samples of open alarms on. Waking the worker before inference would double its latency."""
+        held, self._held = self._held, []
+        for entry, item in held:
+            items = [stream.Gap(item.source, "the disk was too slow"), item] if entry.has_lost else [item]
+            entry.has_lost = not self.worker.submit(partial(self._append, entry, items))
 
     def _raise(self, alarm: Alarm, device: Device) -> None:
         model, lead_in = device.model, self._lead_ins[alarm.source]
