@@ -11,6 +11,8 @@ from export.to_onnx.layers.ort import OrtFloatLayers
 from firmware_bridge.errors import UserError
 from runtime import load
 from tests.support import ROOT, small_run
+from train.data.sources import Source, load_source
+from train.models import spec_of
 from train.onnx_builder import as_function
 from train.runs import read_run
 
@@ -36,6 +38,14 @@ def test_a_run_gives_its_stored_answers_and_exports(model):
 def test_a_slow_plugs_run_gives_its_stored_answers():
     stored = np.load(SAMPLES / "slow-answers.npz")
     assert read_run(SAMPLES / "slow-baseline").predict(stored["windows"]) == pytest.approx(stored["answers"], abs=0.02)
+
+
+def test_runs_and_a_file_of_a_users_own_models_give_their_stored_answers():
+    stored, windows, data = np.load(SAMPLES / "own-answers.npz"), STORED["windows"], load_source(Source())
+    for name in "module", "tree":
+        fitted = read_run(SAMPLES / f"own-{name}", spec_of(f"{SAMPLES}/own.py:{name}", data, 300))
+        assert fitted.predict(windows) == pytest.approx(stored[name], abs=0.02)
+    assert load(SAMPLES / "own-module.float.onnx").predict(windows) == pytest.approx(stored["module"], abs=0.02)
 
 
 def test_a_newer_or_damaged_run_gets_a_clear_message(tmp_path):
