@@ -87,9 +87,9 @@ def test_the_demo_shows_a_review_an_update_and_its_undoing_and_then_that_it_has_
             page.goto(next(line for line in demo.stderr if "The page is at" in line).split()[-1])
             expect(page.locator(".card")).to_have_count(3)
             page.locator(".alarms a", has_text="router").first.click()
-            page.get_by_role("button", name="An attack").click()
+            page.get_by_role("button", name="Normal").click()
             page.get_by_role("button", name="Update the model").click()
-            expect(page.get_by_role("status")).to_contain_text("still catches the attack of alarm")
+            expect(page.get_by_role("status")).to_contain_text("has learnt from alarm")
             page.get_by_role("button", name="Undo the last update").click()
             expect(page.get_by_role("status")).to_contain_text("previous model is back")
         finally:
