@@ -59,11 +59,12 @@ def update_model(home: Path, name: str) -> str:
             f"to do without it, run: powerrt review {lost[0]} none"
         )
     digest = read_model_file(original).digest
-    if not (kept or folder.updates(digest)):
+    updates = folder.updates(digest)
+    if not (kept or updates):
         raise UserError(f"no alarm of {name} with samples is reviewed; mark one with: powerrt review ID normal")
     check_can_train()
     normal, attacks = ({row.id or 0: str(kept[row]) for row in kept if row.review == each} for each in (NORMAL, ATTACK))
-    files = original, [original, *folder.updates(digest)][-1], folder.next_update(digest)
+    files = original, [original, *updates][-1], folder.next_update(digest)
     model, current, out = (str(each.absolute()) for each in files)
     job = Refit(model, current, out, normal, attacks)
     # The runs that know a model's training data lie where it was exported.

@@ -13,8 +13,8 @@ from firmware_bridge.text import valid_unicode
 from runtime import Card, Model
 from runtime.card import NORMAL
 from runtime.watch.resampling import resampled
-from train.analysis.inputs import check_readable, load_for, samples_per_step
-from train.data import Dataset, Span, Windows, make_windows
+from train.analysis.inputs import check_readable, load_for, samples_per_step, whole_spans
+from train.data import Dataset, Windows, make_windows
 from train.data.sources import Source, load_source, window_table
 from train.runs import source_of
 
@@ -84,8 +84,7 @@ def _training_windows(card: Card) -> Windows | None:
 def _windows(card: Card, data: Dataset) -> Windows:
     if (step := samples_per_step(card, data)) != 1:
         data = replace(data, recordings=tuple(resampled(each, step) for each in data.recordings))
-    spans = [Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings)]
-    windows = make_windows(replace(data, tail=card.tail), spans, card.window, card.default_hop)
+    windows = make_windows(replace(data, tail=card.tail), whole_spans(data), card.window, card.default_hop)
     if not windows:
         raise UserError(f"{data.name} has no whole, finite window of {card.window} samples; give a longer recording")
     return windows.subsample(JUDGED)

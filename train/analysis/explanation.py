@@ -17,6 +17,7 @@ from runtime.model_file import read_model_file
 from train.analysis.examples import Question
 from train.analysis.saliency import STRETCHES, Saliency, saliency
 from train.analysis.shapley import FeatureModel, cut_at_features, shap_values
+from train.features.names import three_digits
 from train.progress import log, track
 from train.reports import RESULTS, write_report
 from train.reports.plots import panels, png
@@ -103,11 +104,7 @@ def _by_saliency(model: Model, score: Callable, question: Question, panel: Axes)
 
 
 def _ranges(edges: np.ndarray, unit: str) -> list[str]:
-    return [f"{low} to {high} {unit}" for low, high in pairwise(map(_rounded, edges))]
-
-
-def _rounded(value: float) -> str:
-    return f"{float(f'{value:.3g}'):g}"
+    return [f"{low} to {high} {unit}" for low, high in pairwise(map(three_digits, edges))]
 
 
 def _draw_map(panel: Axes, found: Saliency) -> None:
@@ -117,7 +114,7 @@ def _draw_map(panel: Axes, found: Saliency) -> None:
     mesh = panel.pcolormesh(
         found.seconds, range(len(found.hertz)), found.by_tile, cmap="RdBu_r", vmin=-limit, vmax=limit
     )
-    panel.set_yticks(range(len(found.hertz)), list(map(_rounded, found.hertz)))
+    panel.set_yticks(range(len(found.hertz)), list(map(three_digits, found.hertz)))
     panel.set(xlabel="seconds into the window", ylabel="Hz", title="Over time and frequency")
     panel.figure.colorbar(mesh, label=f"adds, in {UNIT}")
 

@@ -56,9 +56,14 @@ def samples_per_step(card: Card, data: Dataset) -> float:
     return 1.0 if same_rate(data.rate_hz, card.rate_hz) else data.rate_hz / card.rate_hz
 
 
+def whole_spans(data: Dataset) -> list[Span]:
+    """Return a span for every recording. `Dataset.spans` leaves out those of no device, which are scored too."""
+    return [Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings)]
+
+
 def training_overlap(card: Card, data: Dataset) -> tuple[str | None, list[Span]]:
     """Say how much of `data` the model was trained on, or None if nothing shows that. Also return the unseen spans."""
-    origin, whole = card.trained_on, [Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings)]
+    origin, whole = card.trained_on, whole_spans(data)
     verb = "was checked and had its alarm set" if origin.adopted else "was trained"
     for laid_out in (data, replace(data, tail=card.tail, hop=card.hop)):
         if origin.digest in (laid_out.digest, as_normal_or_not(laid_out).digest):

@@ -11,7 +11,7 @@ from firmware_bridge import UserError
 from firmware_bridge.text import valid_unicode
 from runtime import Model
 from runtime.events import UNFAMILIAR, DeviceEvent, Verdict
-from train.analysis.inputs import knows_classes, samples_per_step, training_overlap
+from train.analysis.inputs import knows_classes, samples_per_step, training_overlap, whole_spans
 from train.data import Dataset, Span, Windows
 from train.data.windows import majority_labels
 from train.evaluation import Evaluation
@@ -64,7 +64,7 @@ class Scorecard(Struct):
 def score_file(model: Model, data: Dataset, held_out: bool) -> Scorecard:
     """Score `model` on all of `data`, or with `held_out` on what it has not seen."""
     card, (overlap, unseen) = model.card, training_overlap(model.card, data)
-    spans = unseen if held_out else [Span(index, 0, len(each.samples)) for index, each in enumerate(data.recordings)]
+    spans = unseen if held_out else whole_spans(data)
     if not spans:
         raise UserError(f"{overlap}, and none of it is known to be unseen; record new data, or leave --held-out out")
     windows, probabilities, verdicts, alarms = _judge(model, data, spans)

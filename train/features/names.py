@@ -19,7 +19,7 @@ def column_names(group: str, width: int, card: Card) -> list[str]:
     if group.endswith("bands"):
         lengths = scale_lengths(card.window)
         bins = band_widths(max(each for each in lengths if each <= MAX_SPECTRUM))[group.removeprefix("lines in ")]
-        edges = [f"{float(f'{(bins * band + 0.5) * card.rate_hz / lengths[0]:.3g}'):g}" for band in range(width + 1)]
+        edges = [three_digits((bins * band + 0.5) * card.rate_hz / lengths[0]) for band in range(width + 1)]
         quantity = "sharpest line" if group.startswith("lines") else "magnitude"
         return [f"{quantity} from {low} to {high} Hz" for low, high in pairwise(edges)]
     if group in QUANTILE_GROUPS:
@@ -36,6 +36,11 @@ def column_names(group: str, width: int, card: Card) -> list[str]:
         samples = POOL ** (int(scale) - kind.endswith("jitter"))
         return [f"{kind} of {f'{samples}-sample means' if samples > 1 else 'single samples'}"]
     return [group] if width == 1 else [f"{group} {column + 1}" for column in range(width)]
+
+
+def three_digits(value: float) -> str:
+    """Round to three significant digits, and write 1250 as that and not as 1.25e+03."""
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def _quantile(share: float) -> str:
