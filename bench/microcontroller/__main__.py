@@ -1,5 +1,6 @@
 """python -m bench.microcontroller."""
 
+from operator import eq
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -38,39 +39,40 @@ def count(
         fitted, split = load_or_train(name, source, data, None, None)
         exported = build(fitted, split, "c", "int8")
         windows = (split.test or split.validation).subsample(WINDOWS).samples()
-        rows.append([name, "powerrt_predict", *_measure(exported, windows, "predict.c"), ""])
-        for bits in (32, 16):
-            stored = with_settings(exported, window_bits=bits)
-            ((_, per_sample),) = _run(stored, windows, "sampling.c").lines
-            rows.append(
-                [name, f"A detector, {bits}-bit window", *_measure(stored, windows, "detector.c"), str(per_sample)]
-            )
+        programs = {bits: _Program(with_settings(exported, window_bits=bits), windows) for bits in (32, 16)}
+        rows.append([name, "powerrt_predict", *programs[32].measure("predict.c"), ""])
+        for bits, program in programs.items():
+            ((_, per_sample),) = program.run("sampling.c").lines
+            rows.append([name, f"A detector, {bits}-bit window", *program.measure("detector.c"), str(per_sample)])
         if name == "cnn" and cmsis_nn:
-            rows.append([name, "CMSIS-NN", *_measure(exported, windows, "predict.c", cmsis_nn.resolve()), ""])
+            rows.append([name, "CMSIS-NN", *programs[32].measure("predict.c", cmsis_nn.resolve()), ""])
     header = ["Model", "Through", "Instructions", "RAM kB", "Flash kB", "Labels as on the host", "Per sample"]
     print_table(f"{data.name} on an emulated Cortex-M4, per window", header, rows)
 
 
-def _run(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path | None = None) -> Emulation:
-    card = exported.model.card
-    source, header = plain_files(compile_to_c(exported.content, card), card)
-    arguments: list[str | Path] = ["-DPOWERRT_SIMULATED_SENSOR", "-include", "model.h", "model.c", HERE / main]
-    if cmsis_nn:
-        source, arguments = cmsis_nn_source(exported.content, card.window), [*arguments, *cmsis_nn_arguments(cmsis_nn)]
-    with TemporaryDirectory() as scratch:
-        Path(scratch, "model.c").write_text(source)
-        Path(scratch, "model.h").write_text(header)
-        return emulate(Path(scratch), arguments, windows.tobytes())
+class _Program:
+    """A model's C, to be built with one of this folder's main files and run on some windows."""
 
+    def __init__(self, exported: ExportedModel, windows: Floats) -> None:
+        self._content, self._card, self._windows = exported.content, exported.model.card, windows
+        self._source, self._header = plain_files(compile_to_c(exported.content, self._card), self._card)
+        self._labels = [self._card.classes[best] for best in exported.model.predict(windows).argmax(axis=1)]
 
-def _measure(exported: ExportedModel, windows: Floats, main: str, cmsis_nn: Path | None = None) -> list[str]:
-    card, (lines, ram, flash) = exported.model.card, _run(exported, windows, main, cmsis_nn)
-    labels, counts = zip(*lines[:: card.window // card.default_hop if main == "detector.c" else 1], strict=True)
-    same = sum(
-        card.classes[best] == label
-        for best, label in zip(exported.model.predict(windows).argmax(axis=1), labels, strict=False)
-    )
-    return [f"{np.median(counts):,.0f}", f"{ram / 1e3:.1f}", f"{flash / 1e3:.1f}", f"{same} of {len(windows)}"]
+    def run(self, main: str, cmsis_nn: Path | None = None) -> Emulation:
+        source = cmsis_nn_source(self._content, self._card.window) if cmsis_nn else self._source
+        arguments: list[str | Path] = ["-DPOWERRT_SIMULATED_SENSOR", "-include", "model.h", "model.c", HERE / main]
+        arguments += cmsis_nn_arguments(cmsis_nn) if cmsis_nn else []
+        with TemporaryDirectory() as scratch:
+            Path(scratch, "model.c").write_text(source)
+            Path(scratch, "model.h").write_text(self._header)
+            return emulate(Path(scratch), arguments, self._windows.tobytes())
+
+    def measure(self, main: str, cmsis_nn: Path | None = None) -> list[str]:
+        lines, ram, flash = self.run(main, cmsis_nn)
+        verdicts_per_window = self._card.window // self._card.default_hop if main == "detector.c" else 1
+        labels, counts = zip(*lines[::verdicts_per_window], strict=True)
+        same = f"{sum(map(eq, labels, self._labels))} of {len(self._labels)}"
+        return [f"{np.median(counts):,.0f}", f"{ram / 1e3:.1f}", f"{flash / 1e3:.1f}", same]
 
 
 if __name__ == "__main__":

@@ -22,14 +22,12 @@ def c_sources(path: Path, content: bytes, model: Model, windows: Floats) -> tupl
     checked, size = check_library(library, name, model, windows), footprint(compiled, card)
     files = {path.with_name(f"{stem}.c"): source, path.with_name(f"{stem}.h"): header}
     files |= {path.with_name(name) / file: text for file, text in library.items()}
-    if not _is_for_c(path) and (
-        taken := [file for file in files if file.exists() and file.read_bytes() != files[file].encode()]
-    ):
+    contents = {file: text.encode() for file, text in files.items()}
+    taken = [file for file, data in contents.items() if file.exists() and file.read_bytes() != data]
+    if taken and not _is_for_c(path):
         raise UserError(f"nothing was written: {taken[0]} is not this model's; move it away, or name another --out")
-    files = {
-        file: text for file, text in files.items() if not (file.suffix == ".ino" and file.exists())
-    }  # Users edit it.
-    return {file: text.encode() for file, text in files.items()}, [
+    edited = [file for file in taken if file.suffix == ".ino"]  # The example is there for users to change.
+    return {file: data for file, data in contents.items() if file not in edited}, [
         f"RAM: {size.ram / 1e3:.1f} kB for a detector, with its {card.window_bits}-bit window, its queue and the stack",
         f"flash: {size.flash / 1e3:.1f} kB of constants, plus code",
         checked,

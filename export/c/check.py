@@ -31,9 +31,8 @@ def check_library(files: dict[str, str], name: str, model: Model, windows: Float
         _run([*compiler, *options, *(file for file in sources if file.endswith(".c")), "-lm"], scratch, b"")
         output = np.frombuffer(_run([f"{scratch}/check"], scratch, windows.tobytes()), np.float32)
     expected = np.stack([model.predict(windows), model.predict(as_stored(windows, model.card))], axis=1)
-    errors = (
-        np.abs(output.reshape(expected.shape) - expected).max(axis=(1, 2)) if output.size == expected.size else np.inf
-    )
+    is_whole = output.size == expected.size
+    errors = np.abs(output.reshape(expected.shape) - expected).max(axis=(1, 2)) if is_whole else np.inf
     if (agreement := np.mean(errors <= model.card.tolerance)) < MIN_AGREEMENT:
         raise UserError(f"nothing was written: the C gives the file's answers on only {agreement:.0%} of the windows")
     stated = os.environ.get("CC", "")

@@ -35,12 +35,8 @@ class Footprint(NamedTuple):
 
 def footprint(compiled: Compiled, card: Card) -> Footprint:
     """Add up the window, the graph's temporaries, the queue, the state and the stack."""
-    small = (
-        4 * (queue_length(card) + len(card.classes))
-        + STATE_BYTES
-        + STACK_BYTES
-        + 2 * preprocessor.max_patched(card.window)
-    )
+    queue_and_answers = 4 * (queue_length(card) + len(card.classes))
+    small = queue_and_answers + 2 * preprocessor.max_patched(card.window) + STATE_BYTES + STACK_BYTES
     return Footprint(compiled.judge.memory_bytes + small, compiled.tables.size)
 
 

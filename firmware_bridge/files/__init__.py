@@ -15,6 +15,7 @@ import numpy as np
 from firmware_bridge import Recording, Settings, UserError
 from firmware_bridge.files import npy, ppk2, pwr
 from firmware_bridge.files.pwr import safe_name as safe_name
+from firmware_bridge.files.spool import Spool
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import mask_no_reading
 from firmware_bridge.text import warn_once
@@ -66,13 +67,17 @@ def read_whole(path: Path, settings: Settings) -> Recording:
 def stream_recording(path: Path, settings: Settings) -> tuple[Recording, int, Iterator[Recording]]:
     """Check a whole recording, in bounded memory. Return its format, its number of samples, and its pieces.
 
-    The file is read again for the pieces, so that a mistake at its end is known before anything is done with its start.
+    So a mistake at its end is known before anything is done with its start.
     """
+    # Parsing text is slow, so its pieces wait on the disk. Other files are as quick to read again.
+    spool = None if path.suffix.lower() in BINARY_READERS else Spool()
     length = 0
     for last in _pieces(path, settings):
         length += len(last.samples)
-    pieces = (replace(piece, rate_hz=last.rate_hz, unit=last.unit) for piece in _pieces(path, settings))
-    return replace(last, samples=last.samples[:0], gaps=(), labels=()), length, pieces
+        if spool:
+            spool.add(last)
+    again = (replace(piece, rate_hz=last.rate_hz, unit=last.unit) for piece in spool or _pieces(path, settings))
+    return replace(last, samples=last.samples[:0], gaps=(), labels=()), length, again
 
 
 def is_recording(path: Path) -> bool:

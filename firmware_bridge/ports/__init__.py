@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from firmware_bridge import Settings, UserError
@@ -22,7 +22,10 @@ MAX_PORTS = 180  # pyserial uses five descriptors per port, and select() handles
 
 @contextmanager
 def open_ports(
-    names: list[str], settings: Settings | list[Settings], patient: bool = False
+    names: list[str],
+    settings: Settings | list[Settings],
+    patient: bool = False,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Iterator[Iterator[Batch]]:
     """Open serial ports, pyserial URLs and mqtt:// topics, and give an endless iterator of their batches.
 
@@ -30,6 +33,7 @@ def open_ports(
     Otherwise a port that failed is reported as down and tried again.
     The iterator raises a UserError only if no port has ever given a sample, and each sends what cannot be used.
     If `patient`, both of those errors are gaps too, unless another program has a port and none opens.
+    `meanwhile` is called while the ports open, since that is mostly waiting.
     """
     if not names:
         raise UserError("no port is given; name one with --port, and see `powerrt ports` for those attached")
@@ -49,6 +53,8 @@ def open_ports(
         for opener in openers:
             opener.start()
         reader.start()  # Ports that are already open are read while a slow one opens.
+        if meanwhile:
+            meanwhile()
         for opener in openers:
             opener.join()
         failed = [(port, port.error) for port in ports if port.error]

@@ -1,24 +1,14 @@
 """The `powerrt` command line."""
 
+import gc
 from contextlib import suppress
-
-from firmware_bridge.cli import new_app, run_app
-from runtime.cli import bench, calibrate, history, info, record, watch
-
-app = new_app()
-app.callback(invoke_without_command=True)(watch.watch_command)
-app.command("record")(record.record_command)
-app.command("ports")(record.ports_command)
-app.command("alarms")(history.alarms_command)
-app.command("review")(history.review_command)
-app.command("update")(history.update_command)
-app.command("forget")(history.forget_command)
-app.command("calibrate")(calibrate.calibrate_command)
-app.command("info")(info.info_command)
-app.command("bench")(bench.bench_command)
 
 
 def main() -> None:
     """Run the command that `sys.argv` names."""
+    gc.disable()  # Imports make many objects and little garbage. `watch_command` enables it again.
+    from firmware_bridge.cli import run_app
+    from runtime.cli.commands import app
+
     with suppress(KeyboardInterrupt):
         run_app(app)

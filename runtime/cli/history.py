@@ -55,13 +55,12 @@ def update_command(
     config: ConfigFile = None,
 ) -> None:
     """Fit a device's model again with its reviewed alarms. A running powerrt swaps it in."""
-    home = _home(config)
+    original = original_model(home := _home(config), device)
     if undo:
-        print(printable(f"{device} goes back to {DeviceFolder(home, device).undo(original_model(home, device))}"))
+        print(printable(f"{device} goes back to {DeviceFolder(home, device).undo(original)}"))
     else:
-        original_model(home, device)
         print(printable(f"Fitting the model of {device} again"), file=sys.stderr)
-        print(printable(f"{device}: {update_model(home, device)}"))
+        print(printable(f"{device}: {update_model(home, device, original)}"))
 
 
 def forget_command(device: Annotated[str, Argument(help="Its name, or its port.")], config: ConfigFile = None) -> None:

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -26,17 +26,29 @@ class Guard:
     """All the devices of one process. Everything that they make lies in the folder `home`."""
 
     def __init__(self, devices: list[DeviceConfig], home: Path, watch: Watch, tolerant: bool) -> None:
-        """Load the models. If `tolerant`, a device that cannot have one is blind, and the rest go on."""
-        self.home, self.watch, load_shared = home, watch, cache(_load)
+        """If `tolerant`, the devices have names of their own, and one that cannot have a model is merely blind."""
+        self.home, self.watch, self._tolerant, load_shared = home, watch, tolerant, cache(_load)
         self.supervisors = {each.source: each for each in (Supervisor(d, home, watch, load_shared) for d in devices)}
-        failed = [each for each in self.supervisors.values() if each.failure]
-        if failed and (not tolerant or len(failed) == len(devices)):
-            raise UserError(f"device {failed[0].config.name!r}: {failed[0].failure}" if tolerant else failed[0].failure)
         self._noted: dict[str, Path | None] = {}
         self._closed = threading.Event()
 
+    def preload(self) -> None:
+        """Load the models ahead of `start`. This changes no file, so it may be done before the ports are ours."""
+        for each in self.supervisors.values():
+            with suppress(UserError, OSError) if self._tolerant else nullcontext():  # `start` meets the error again.
+                each.preload()
+
     def start(self, alarms: Path, max_mb: float | None) -> None:
-        """Open the history, and take over the alarms that were open in it. Do this only once the ports are ours."""
+        """Give each device its model, open the history, and take over the alarms that were open in it.
+
+        Do this only once the ports are ours: if another powerrt has them, its files must be left alone.
+        """
+        if self._tolerant:
+            _follow_renames([each.config for each in self.supervisors.values()], self.home)
+        failures = {each.config.name: error for each in self.supervisors.values() if (error := each.start())}
+        if failures and (not self._tolerant or len(failures) == len(self.supervisors)):
+            name, error = next(iter(failures.items()))
+            raise UserError(f"device {name!r}: {error}" if self._tolerant else str(error))
         self.keeper = Keeper(self.watch, self.home, alarms, max_mb or MAX_MB)
         threading.Thread(target=self._poll, name="powerrt updates", daemon=True).start()
 
@@ -71,7 +83,7 @@ class Guard:
                 each.look_for_update()
 
 
-def follow_renames(devices: list[DeviceConfig], home: Path) -> None:
+def _follow_renames(devices: list[DeviceConfig], home: Path) -> None:
     """Give a device that has a new name what its port had under the old one, so that it does not learn again."""
     with suppress(UserError), open_history(home) as database:  # The keeper reports a history that cannot be used.
         ports, names = database.ports(), {each.name for each in devices}

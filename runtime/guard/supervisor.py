@@ -29,18 +29,29 @@ class Supervisor:
 
     def __init__(self, config: DeviceConfig, home: Path, watch: Watch, load_shared: Load) -> None:
         self.config, self.source, self.folder = config, public_name(config.port), DeviceFolder(home, config.name)
-        self._watch, self._steps = watch, queue.SimpleQueue[Step]()
+        self._watch, self._load_shared, self._steps = watch, load_shared, queue.SimpleQueue[Step]()
         self._learner: Learner | None = None
         self._reported, self._seconds = -1, config.learn_seconds or 0  # The last step of progress, and its end.
         self._digest, self._files = "", list[Path]()  # The original model's digest, and it and its updates.
         self.original: Path | None = None  # The model before any update.
-        self.failure: UserError | None = None
         watch.add(self.source, name=config.name)
+
+    def preload(self) -> None:
+        """Load the model ahead of `start`, if there is one."""
+        if not self._must_learn():
+            self._load_original()
+
+    def start(self) -> Exception | None:
+        """Begin to judge or to learn. If neither can be done, make the device blind and return the cause."""
         try:
-            self._start(load_shared)
+            if self._must_learn():
+                self._start_learning()
+            else:
+                self._start_judging()
         except (UserError, OSError) as error:
-            self.failure = UserError(str(error))
             self._steps.put(partial(self._fail, error))
+            return error
+        return None
 
     def take(self, item: stream.Block | stream.Gap) -> None:
         """Record an item of this device, if it is learning."""
@@ -78,17 +89,23 @@ class Supervisor:
         if self._learner:
             self._learner.close()
 
-    def _start(self, load_shared: Load) -> None:
-        config, has_learnt = self.config, self.folder.learnt.exists()
-        if config.learn_seconds and not has_learnt:
-            check_can_train()
-            self._learner = Learner(self.folder, config.learn_seconds)
-            advice = "The device must be clean meanwhile, and should do all that it normally does"
-            plan = f"learning what is normal for {config.learn_seconds:g} s. {advice}"
-            plan = f"it has recordings but no {self.folder.learnt}" if self._learner.is_complete else plan
-            self._steps.put(partial(self._say, plan))
-            return
-        model = load_shared(config.model or (self.folder.learnt if has_learnt else None), config.target, config.engine)
+    def _must_learn(self) -> bool:
+        return bool(self.config.learn_seconds) and not self.folder.learnt.exists()
+
+    def _load_original(self) -> Model:
+        config, learnt = self.config, self.folder.learnt
+        return self._load_shared(config.model or (learnt if learnt.exists() else None), config.target, config.engine)
+
+    def _start_learning(self) -> None:
+        check_can_train()
+        self._learner = Learner(self.folder, self._seconds)
+        advice = "The device must be clean meanwhile, and should do all that it normally does"
+        plan = f"learning what is normal for {self._seconds:g} s. {advice}"
+        plan = f"it has recordings but no {self.folder.learnt}" if self._learner.is_complete else plan
+        self._steps.put(partial(self._say, plan))
+
+    def _start_judging(self) -> None:
+        config, model = self.config, self._load_original()
         self._adopt(model)
         if config.learn_seconds:
             self._steps.put(partial(self._say, f"it has learnt before; to learn again, delete {self.folder.path}"))
@@ -114,10 +131,8 @@ class Supervisor:
             self._learner, device.activity = None, "fitting its model"
             threading.Thread(target=self._fit, daemon=True).start()
             return [Progress(self.source, learner.seconds, learner.seconds), *self._say("fitting its model")]
-        progress, share = (
-            Progress(self.source, round(learner.recorded, 1), learner.seconds),
-            learner.recorded / learner.seconds,
-        )
+        progress = Progress(self.source, round(learner.recorded, 1), learner.seconds)
+        share = learner.recorded / learner.seconds
         device.activity, step = f"{share:.0%} of {learner.seconds:.0f} s recorded", int(PROGRESS_STEPS * share)
         is_new, self._reported = step != self._reported, step
         # An alarm from an earlier start, for a fit that failed, ends now that there will be another.

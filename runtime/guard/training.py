@@ -47,9 +47,9 @@ def fit_baseline(folder: DeviceFolder, false_alarms: float) -> list[str]:
     return [text for _, text in lines if "was held out, so" not in text]
 
 
-def update_model(home: Path, name: str) -> str:
+def update_model(home: Path, name: str, original: Path) -> str:
     """Fit a device's model again with its reviewed alarms, and return what came of it. A guard then swaps it in."""
-    folder, original = DeviceFolder(home, name), original_model(home, name)
+    folder = DeviceFolder(home, name)
     with open_history(home) as database:
         reviewed = [row for row in database.alarms(name) if row.review != UNREVIEWED and row.lead_in_s is not None]
     kept = {row: path for row in reviewed if row.recording and (path := home.absolute() / row.recording).exists()}

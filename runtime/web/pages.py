@@ -14,7 +14,7 @@ from firmware_bridge.text import valid_unicode
 from runtime.events import local_time
 from runtime.guard import Guard
 from runtime.guard.supervisor import Supervisor
-from runtime.guard.training import update_model
+from runtime.guard.training import original_model, update_model
 from runtime.history.database import ATTACK, DAY, HOUR, MINUTE, NORMAL, UNREVIEWED, Database, open_history
 from runtime.history.timeline import RECENT_SECONDS, RECENT_STEP
 from runtime.web.charts import timeline_chart, trace_chart
@@ -88,14 +88,15 @@ class Pages:
         return redirect(url_for("alarm", number=alarm) if alarm else url_for("devices"), 303)
 
     def _change(self, device: Supervisor, undo: bool) -> None:
-        name = device.config.name
+        home, name = self._guard.home, device.config.name
         try:
-            if undo and device.original:
-                device.folder.undo(device.original)
-            outcome = "the previous model is back" if undo else update_model(self._guard.home, name), True
+            original = original_model(home, name)
+            if undo:
+                device.folder.undo(original)
+            text, went_well = "the previous model is back" if undo else update_model(home, name, original), True
         except (UserError, OSError) as error:
-            outcome = valid_unicode(error), False
-        self._outcomes[name] = f"{outcome[0][0].upper()}{outcome[0][1:]}.", outcome[1]
+            text, went_well = valid_unicode(error), False
+        self._outcomes[name] = f"{text[0].upper()}{text[1:]}.", went_well
 
     def _card(self, supervisor: Supervisor, span: str, database: Database | None) -> dict[str, Any]:
         """Gather what is shown of a device. Its timeline is left out if `span` names none."""

@@ -1,5 +1,6 @@
 """`powerrt` with no command: it joins the sources, their models and the outputs."""
 
+import gc
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -9,13 +10,13 @@ from typer import Context, Option
 
 from firmware_bridge import Settings, UserError
 from firmware_bridge.cli import option_group, refuse_options
-from firmware_bridge.ports import open_ports, public_name, refuse_repeats
+from firmware_bridge.ports import open_ports, public_name
 from firmware_bridge.text import valid_unicode
 from runtime.cli.options import FILE_OPTIONS, PORT_OPTIONS, ConfigFile, EngineName, Ports, port_settings
 from runtime.cli.sources import read_replay
 from runtime.cli.watch.demo import open_demo, open_demo_home
 from runtime.cli.watch.outputs import OutputOptions, output_options, send_events
-from runtime.guard import Guard, follow_renames
+from runtime.guard import Guard
 from runtime.guard.config import CONFIG, DeviceConfig, checked, parse_duration, read_config
 from runtime.model import DEMO, Model, load, load_newest
 from runtime.watch import Watch
@@ -45,6 +46,8 @@ def watch_command(
     version: Annotated[bool, Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Tell from a device's power draw whether it is compromised."""
+    gc.freeze()  # Every command passes here. What the imports made lives on, so the collector can skip it.
+    gc.enable()
     if context.invoked_subcommand:
         return
     if version:
@@ -92,16 +95,9 @@ def _guard(
     stack: ExitStack, devices: list[DeviceConfig], home: Path, outputs: OutputOptions, tolerant: bool = False
 ) -> None:
     """Watch live ports, with a history. If `tolerant`, what fails for a device makes it blind, and is no error."""
-    refuse_repeats([each.port for each in devices])
-    ports = open_ports([each.port for each in devices], [each.settings for each in devices], tolerant)
-    # If another powerrt has the ports, this one must not touch what that one publishes or keeps.
-    if tolerant:
-        batches = stack.enter_context(ports)
-        follow_renames(devices, home)
-        guard = Guard(devices, home, Watch(), tolerant)
-    else:
-        guard = Guard(devices, home, Watch(), tolerant)
-        batches = stack.enter_context(ports)
+    guard = Guard(devices, home, Watch(), tolerant)
+    ports, settings = [each.port for each in devices], [each.settings for each in devices]
+    batches = stack.enter_context(open_ports(ports, settings, tolerant, meanwhile=guard.preload))
     guard.start(outputs.alarms or home / "alarms", outputs.max_mb)
     stack.enter_context(closing(guard))
     send_events(guard.watch, batches, outputs, guard)

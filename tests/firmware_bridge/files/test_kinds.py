@@ -233,6 +233,13 @@ def test_the_size_of_blocks_and_pieces_changes_nothing(read, tmp_path, monkeypat
     assert (length, _played(replay_pieces(pieces, 1))) == (len(whole.samples), _played(replay(whole, 1)))
 
 
+def test_a_replay_plays_the_text_that_was_checked_even_if_the_file_then_changes(tmp_path):
+    (path := tmp_path / "log.csv").write_text("t_s,power\n" + "".join(map("{},1\n".format, range(50_000))))
+    _, length, pieces = stream_recording(path, Settings())
+    path.write_text("rotated\n")
+    assert length == sum(piece.samples.sum() for piece in pieces) == 50_000
+
+
 def _played(batches):
     return [each for (item,) in batches for each in (["gap"] if isinstance(item, Gap) else map(str, item.samples))]
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 import tty
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -221,3 +223,16 @@ def test_count_keeps_the_alarm_of_its_last_window(folder):
     path = write_recording(simulate("router", "flood", 9, 0), folder, "flood")
     found = events(run("powerrt", "--replay", path, "--model", DEMO, "--count", 2, "--json").stdout)
     assert [each["event"] for each in found] == ["window", "window", "alarm", "summary"] and found[-1]["windows"] == 2
+
+
+def test_a_replay_with_no_room_for_its_samples_names_the_fix(folder):
+    (folder / "long.csv").write_text("power_w\n" + "2.5\n" * 100_000)
+    no_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000))
+    options = "--replay", "long.csv", "--rate", 5000, "--model", DEMO, "--engine", "onnxruntime"
+    (line,) = run("powerrt", *options, status=2, preexec_fn=no_room).stderr.splitlines()
+    assert "set TMPDIR" in line
+
+
+def test_the_collector_runs_once_a_command_has_started():
+    script = "import atexit, gc; atexit.register(lambda: print(gc.isenabled())); " + POWERRT[-1]
+    assert subprocess.check_output([sys.executable, "-c", script, "ports"], text=True).endswith("True\n")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from firmware_bridge.files import read_recording
+from runtime.guard.folder import DeviceFolder
 from tests.runtime.broker import until
 from tests.runtime.guard.processes import Monitor, Powerrt
 from tests.runtime.history.helpers import CALM, FLOOD
@@ -119,6 +120,15 @@ def test_learning_survives_a_restart_and_is_never_repeated(stack, folder):
     for later in (Powerrt(stack, *again) for again in (options, options[:2])):
         later.gives("window", port, state="guarded"), later.kill()
         assert not later.found("progress", port) and sorted(folder.glob("devices/*/recordings/normal/*")) == recordings
+
+
+def test_a_second_powerrt_leaves_a_recording_that_has_just_begun(stack, folder):
+    port = Monitor(stack, 200, None, 300).terminal.path
+    Powerrt(stack, "--port", port, "--learn", "4m").gives("notice", port)
+    (recordings := DeviceFolder(folder, port).recordings / "normal").mkdir(parents=True)
+    (recordings / "new.pwr").touch()
+    assert "in use" in refusal("powerrt", "--port", port, "--learn", "4m")
+    assert (recordings / "new.pwr").exists()
 
 
 def test_too_short_a_time_is_lengthened_and_a_new_name_keeps_what_was_learnt(stack, folder):

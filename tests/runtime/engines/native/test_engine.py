@@ -113,7 +113,7 @@ def test_export_warms_the_cache_and_a_warm_start_imports_no_other_engine(folder,
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     assert "Compiling" in run("export", "--model", "baseline", "--data", "simulated", "--window", "300").stderr
     program = """
-import sys, runtime.cli, runtime
+import sys, runtime.cli.commands, runtime
 print(runtime.load("models/baseline.float.onnx").engine.description.split()[0])
 print(*{"onnx", "onnxruntime", "llvmlite.binding"} & sys.modules.keys())"""
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
