@@ -68,15 +68,28 @@ class _Layout:
         separator, width, count = self.separator, len(self.header), block.count("\n")
         if separator != "\n":
             block = block.replace('"', "") if '"' in block else block.replace(f"{separator}\n", "\n")
-        if not count or self.aligned or self.stamped or UNUSUAL_LINE.search("\n" + block):
+        if not count or self.aligned or self.stamped:
             return []
+        has_words = UNUSUAL_LINE.search("\n" + block)
         if separator == "\n":
-            return [block[:-1].split("\n")]
+            return [] if has_words else [block[:-1].split("\n")]
         # The end of each line becomes a cell, so that a row of another width shows.
         cells = block.replace("\n", f"{separator}\0{separator}")[:-1].split(None if separator == " " else separator)
         if len(cells) != count * (width + 1) or cells[width :: width + 1].count("\0") != count:
             return []
-        return [cells[index :: width + 1] for index in range(width)]
+        columns: Columns = [cells[index :: width + 1] for index in range(width)]
+        return [] if has_words and not self._starts_as_data(columns) else columns
+
+    def _starts_as_data(self, columns: Columns) -> bool:
+        """Tell whether the rows are data, from one row for each first cell. A device's name repeats in most rows."""
+        in_titles = {cell for title in self.titles for cell in title}
+        return all(
+            start.strip()
+            and not _is_comment_or_footer(start)
+            and in_titles.isdisjoint(names([start]))
+            and any(is_value(column[index]) for column in columns)
+            for start, index in dict(zip(columns[0], range(len(columns[0])), strict=True)).items()
+        )
 
     def _is_data(self, row: Row) -> bool:
         start = row[0]

@@ -233,6 +233,14 @@ def test_the_size_of_blocks_and_pieces_changes_nothing(read, tmp_path, monkeypat
     assert (length, _played(replay_pieces(pieces, 1))) == (len(whole.samples), _played(replay(whole, 1)))
 
 
+@pytest.mark.parametrize("stray", ["device,t_s,power", "# a,1,note", "total,9,9", ",,", '"device","t_s","power"'])
+def test_a_stray_row_is_left_out_among_rows_that_start_with_a_word(read, stray):
+    rows = [f"camera,{second},{second % 7}" for second in range(2000)]
+    recording = read("\n".join(["device,t_s,power", *rows[:1500], stray, *rows[1500:], ""]))
+    assert recording.samples.tolist() == [second % 7 for second in range(2000)]
+    assert (recording.rate_hz, recording.gaps) == (1, ())
+
+
 def test_a_replay_plays_the_text_that_was_checked_even_if_the_file_then_changes(tmp_path):
     (path := tmp_path / "log.csv").write_text("t_s,power\n" + "".join(map("{},1\n".format, range(50_000))))
     _, length, pieces = stream_recording(path, Settings())
