@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 @cache
 def warn_once(message: str) -> None:
-    """Print a warning, unless it was printed before, as happens when a file is read twice."""
+    """Print a warning, unless it was printed before, as happens when a file is read again."""
     logging.warning(printable(message))
 
 

@@ -19,7 +19,7 @@ from firmware_bridge.files.spool import Spool
 from firmware_bridge.parsing import column_names
 from firmware_bridge.recording import mask_no_reading
 from firmware_bridge.text import warn_once
-from firmware_bridge.units import parse_unit, same_rate
+from firmware_bridge.units import same_rate
 
 BINARY_READERS = {pwr.SUFFIX: pwr.read_pwr, ".npy": npy.read_npy, ".ppk2": ppk2.read_ppk2}
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".jsonl", ".dat")
@@ -136,14 +136,9 @@ def _read(path: Path, settings: Settings) -> Iterator[Recording]:
         yield from read_text(path, settings)
 
 
-def _in_base_unit(piece: Recording, unit: str | None) -> Recording:
-    if unit and parse_unit(unit)[0] == piece.unit:  # In a folder, --unit may be meant for other files.
-        if parse_unit(unit)[1] != 1:
-            warn_once(f"{piece.name} is stored in {piece.unit}, so --unit {unit} does not apply to it")
-        unit = None
-    base, factor = column_names.conversion("", piece.unit, unit)
-    samples = piece.samples if factor == 1 else (piece.samples.astype(float) * factor).astype(np.float32)
-    return replace(piece, samples=samples, unit=base)
+def _in_base_unit(piece: Recording, stated: str | None) -> Recording:
+    samples, unit = column_names.in_base_unit(piece.name, piece.samples, piece.unit, stated)
+    return replace(piece, samples=samples, unit=unit)
 
 
 def _bare_numbers(path: Path) -> Recording | None:

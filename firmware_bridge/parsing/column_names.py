@@ -4,7 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from firmware_bridge import UserError
+import numpy as np
+
+from firmware_bridge import Floats, UserError
+from firmware_bridge.text import warn_once
 from firmware_bridge.units import UNITS, parse_unit
 
 LABELS = ("label", "class", "under attack", "state")  # If a table has several, the first of these is taken.
@@ -142,6 +145,16 @@ def conversion(name: str, declared: str | None, stated: str | None) -> tuple[str
     if not declared and base == "W" and (other := OTHER_QUANTITIES.get("".join(words(name)[-1:]))):
         raise UserError(f"{name!r} is {other}, but --unit says {stated}; choose the power with --column or --where")
     return base, factor
+
+
+def in_base_unit(source: str, samples: Floats, unit: str | None, stated: str | None) -> tuple[Floats, str | None]:
+    """Convert the samples of a source that has no fields, and return them with their base unit."""
+    if stated and parse_unit(stated)[0] == unit:  # Among several files or ports, --unit may be meant for others.
+        if parse_unit(stated)[1] != 1:
+            warn_once(f"{source} is already in {unit}, so --unit {stated} does not apply to it")
+        stated = None
+    base, factor = conversion("", unit, stated)
+    return samples if factor == 1 else (samples.astype(float) * factor).astype(np.float32), base
 
 
 def _is_named(name: str, stems: set[str]) -> bool:

@@ -18,7 +18,6 @@ from firmware_bridge.protocols.autodetect import AutodetectDecoder
 from firmware_bridge.protocols.base import Decoded, Samples
 from firmware_bridge.recording import mask_no_reading
 from firmware_bridge.stream import Batch, Block, Gap
-from firmware_bridge.units import parse_unit
 
 SETTLE_SECONDS = 0.03  # If the port opened in the middle of a line, the rest arrives within this time.
 MIN_PAUSE, MEASURING_PAUSE, MAX_PAUSE = 0.001, 0.02, 0.125  # seconds between reads
@@ -123,10 +122,14 @@ class Connection:
         self._ask_at = min(self._ask_at, now + BOOT_SECONDS) if question else math.inf
         if question and data and now >= self._ask_at and (self.rate_tracker.down or not self.rate_tracker.started):
             raise question
-        if self._settings.unit:
-            for unit in {chunk.unit for chunk in decoded if isinstance(chunk, Samples)}:
-                column_names.conversion("", unit, parse_unit(self._settings.unit)[0])
-        return decoded
+        if not self._settings.unit or self._decoder.may_announce:  # A decoder of text applies --unit itself.
+            return decoded
+        return [self._in_base_unit(chunk) if isinstance(chunk, Samples) else chunk for chunk in decoded]
+
+    def _in_base_unit(self, chunk: Samples) -> Samples:
+        name, stated = self.rate_tracker.source, self._settings.unit
+        samples, unit = column_names.in_base_unit(name, chunk.samples, chunk.unit, stated)
+        return chunk._replace(samples=samples, unit=unit)
 
     def _track(self, decoded: list[Decoded], size: int, now: float) -> Batch:
         """Pass the tracker what `size` bytes gave, and the reason to report if samples have stopped."""

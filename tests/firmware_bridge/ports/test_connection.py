@@ -133,3 +133,13 @@ def test_a_stream_that_never_announces_starts_soon_and_loses_nothing(connect, tm
 def test_no_reading_is_nan(connect, unit):
     items = flat(play(connect(rate_hz=20, unit=unit), ["1.5\n9.91E+37\n9.9e37\n-9.9e37\n1.5\n", ""]))
     assert np.isnan(samples(items)).tolist() == [False, True, True, True, False]
+
+
+@pytest.mark.parametrize(("sent", "value", "is_warned"), [(None, 0.002, False), ("W", 2, True)])
+def test_unit_applies_to_frames_that_state_none(connect, caplog, sent, value, is_warned):
+    port, twos = connect(PROTOCOLS["framed"], unit="mW"), np.full(20, 2, np.float32)
+    port.transport.inbox.append(PROTOCOLS["framed"].encoder(Recording("", twos, 100, sent)).encode(twos))
+    port.drain(0)
+    (block,) = port.decode(0) + port.decode(0.2)
+    assert (block.unit, block.level) == ("W", pytest.approx(value))
+    assert ("--unit mW does not apply" in caplog.text) == is_warned
