@@ -13,8 +13,10 @@ MAX_BYTES = 10_000_000
 
 def read_profiles(path: Path) -> list[Profile]:
     """Read objects one after another, or a list of them."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over {MAX_BYTES / 1e6:g} MB; give --compare the output of: powerrt bench --json")
     try:
-        text = charset_normalizer.from_path(path).best() if path.stat().st_size <= MAX_BYTES else None
+        text = charset_normalizer.from_path(path).best()
         documents = msgspec.json.Decoder(Profile | list[Profile]).decode_lines(str(text))
         if profiles := [each for found in documents for each in (found if isinstance(found, list) else [found])]:
             return profiles

@@ -33,7 +33,6 @@ def describe_machine() -> str:
 
 def memory_mb(field: str) -> float | None:
     """Read VmRSS, or its peak VmHWM, from Linux's own count. `getrusage` would include what a parent process held."""
-    status = Path("/proc/self/status")
-    return (
-        round(int(re.findall(rf"{field}:\s*(\d+)", status.read_text())[0]) * 1.024e-3, 1) if status.exists() else None
-    )
+    if not (status := Path("/proc/self/status")).exists():
+        return None
+    return round(int(re.findall(rf"{field}:\s*(\d+)", status.read_text())[0]) * 1.024e-3, 1)

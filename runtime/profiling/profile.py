@@ -143,7 +143,7 @@ def _measure(file: ModelFile, target: str, engine: str | None, max_threads: int,
 
 
 def _cpu_percent(model: Model, windows: Floats) -> float:
-    period_s, began = model.window / model.rate_hz, time.process_time()
+    period_s, began = model.card.default_hop / model.rate_hz, time.process_time()
     for row in range(4):
         model.predict(windows[row : row + 1])
         time.sleep(min(period_s, REST_SECONDS))

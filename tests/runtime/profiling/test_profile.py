@@ -1,6 +1,7 @@
 import itertools
 import json
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from firmware_bridge.recording import Recording
 from firmware_bridge.settings import Settings
 from firmware_bridge.simulation.virtual_plug import VirtualPlug
 from runtime.model import DEMO
+from runtime.profiling import profile
 from runtime.profiling.energy import find_sensor, measure_energy, port_sensor
-from tests.support import run, saved, small_export
+from tests.support import baseline_of, refusal, run, saved, small_export, steady
 
 
 def test_bench_reports_each_file_on_the_engine_that_ran(folder):
@@ -57,3 +59,16 @@ def test_sensors_are_found_in_the_layout_that_linux_documents(tmp_path):
     write("hwmon/hwmon1", name="ina3221", in1_label="VDD_IN", in1_input=5000, curr1_input=900, in2_label="VDD_SOC")
     jetson = find_sensor(True, tmp_path)
     assert (jetson.name, jetson.read_watts()) == ("hwmon rails VDD_IN", 4.5)
+
+
+def test_the_share_of_a_core_counts_a_window_for_every_hop(monkeypatch):
+    model = baseline_of(steady(2, 3600))[0].model
+    clock = SimpleNamespace(process_time=iter([0, 4]).__next__, sleep=lambda _: None)  # a second for each call
+    monkeypatch.setattr(profile, "time", clock)
+    assert (model.window, model.card.default_hop) == (120, 10)
+    assert profile._cpu_percent(model, profile.synthetic_windows(model.card)) == 10
+
+
+def test_a_huge_file_to_compare_with_is_refused_for_its_size(folder):
+    (folder / "other.json").write_bytes(bytes(10_000_001))
+    assert "is over 10 MB" in refusal("powerrt", "bench", "--compare", "other.json")
