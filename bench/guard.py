@@ -13,9 +13,8 @@ from firmware_bridge.simulation.devices import RATE_HZ, simulate_script
 from firmware_bridge.stream import Block
 from runtime import Model
 from runtime.card import NORMAL
-from runtime.events import Alarm
-from runtime.watch import Watch
 from train.data import Dataset
+from train.evaluation.replay import replay_alarms
 from train.models.fit import fit, prepare
 
 FLOODS = 50
@@ -44,10 +43,9 @@ def guard(
 
 
 def _alarm_seconds(model: Model, script: list[tuple[str, float]], seed: int) -> list[float]:
-    watch = Watch(model)
-    blocks = (Block("router", each.samples, RATE_HZ, "W", True) for each in simulate_script("router", script, seed))
-    events = (event for block in blocks for event in watch.feed([block]))
-    return [(event.start + model.window) / RATE_HZ for event in events if isinstance(event, Alarm)]
+    episodes = simulate_script("router", script, seed)
+    alarms = replay_alarms(model, ([Block("router", each.samples, RATE_HZ, "W", True)] for each in episodes))
+    return [(alarm.start + model.window) / RATE_HZ for alarm in alarms]
 
 
 if __name__ == "__main__":

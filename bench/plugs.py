@@ -18,10 +18,9 @@ from firmware_bridge.cli import new_app, run_app
 from firmware_bridge.stream import Block
 from runtime import Model, Predict
 from runtime.console import print_table
-from runtime.events import Alarm
-from runtime.watch import Watch
 from train.data import Dataset
 from train.data.sources import Source, load_source
+from train.evaluation.replay import replay_alarms
 from train.models import MODELS, ModelSpec
 from train.models.fit import fit, prepare
 from train.models.layout import lay_out
@@ -118,8 +117,8 @@ def _edges(attacks: NDArray[np.bool_]) -> NDArray[np.int64]:
 
 def _alarms(model: Model, read: Predict, samples: Floats) -> list[int]:
     """Return the number of readings after which each alarm is raised."""
-    events = Watch(model, live=False).feed([Block("plug", read(samples), model.rate_hz, model.unit, False)])
-    return [event.start + model.window for event in events if isinstance(event, Alarm)]
+    block = Block("plug", read(samples), model.rate_hz, model.unit, False)
+    return [alarm.start + model.window for alarm in replay_alarms(model, [[block]])]
 
 
 def _attacks(labels: tuple[tuple[int, str], ...], length: int) -> NDArray[np.bool_]:

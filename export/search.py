@@ -77,10 +77,8 @@ def _on_default_engine(exported: ExportedModel) -> Model:
 def _judge(
     file: ExportedModel, latency_us: float, split: Split, options: ExportOptions, before: Performance
 ) -> Candidate:
-    measure, max_ram = (
-        TARGETS[options.target].footprint,
-        1e3 * (math.inf if options.max_ram_kb is None else options.max_ram_kb),
-    )
+    measure = TARGETS[options.target].footprint
+    max_ram = math.inf if options.max_ram_kb is None else 1e3 * options.max_ram_kb
     footprint = measure(file.content, file.model.card) if measure else None
     if measure and footprint and footprint.ram > max_ram:
         file = with_settings(file, window_bits=16)

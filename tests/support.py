@@ -17,10 +17,9 @@ from firmware_bridge.files import write_recording
 from firmware_bridge.recording import Recording
 from firmware_bridge.simulation.devices import simulate
 from firmware_bridge.stream import Block
-from runtime.events import Alarm
-from runtime.watch import Watch
 from train.data.dataset import Dataset
 from train.data.sources import simulated
+from train.evaluation.replay import replay_alarms
 from train.models import MODELS
 from train.models.fit import fit, prepare
 from train.models.layout import lay_out
@@ -149,4 +148,4 @@ def baseline_of(*pieces, rate_hz=1.0, unit="W", budget=1.0, target="cpu"):
 def alarm_ends(model, *pieces):
     """The number of samples after which each alarm comes."""
     block = Block("plug", np.concatenate(pieces), model.rate_hz, model.unit, False)
-    return [each.start + model.window for each in Watch(model, live=False).feed([block]) if isinstance(each, Alarm)]
+    return [alarm.start + model.window for alarm in replay_alarms(model, [[block]])]

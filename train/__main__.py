@@ -43,10 +43,8 @@ def train(
     for name in names:
         fitted, split = load_or_train(name, source, dataset, window, seed, epochs)
         scores = ", ".join(f"{part} {accuracy:.1%}" for part, accuracy in fitted.card.accuracy.items())
-        findings = ([f"accuracy on {scores}"] if scores else []) + shortcomings(
-            evaluation.evaluate(fitted, split.validation)
-        )
-        findings += fitted.card.notes
+        findings = [f"accuracy on {scores}"] if scores else []
+        findings += [*shortcomings(evaluation.evaluate(fitted, split.validation)), *fitted.card.notes]
         print(printable(f"{fitted.card.describe()}: {'; '.join(findings)}"), flush=True)
 
 
@@ -112,9 +110,8 @@ def explain(
     from train.analysis.explanation import explain
 
     model, reference = load(file, "cpu"), replace(asked, path=normal, hostile=()) if normal else None
-    explain(
-        model, *questions(model, asked, device, reference), valid_unicode(Path(asked.path).resolve().name), json, out
-    )
+    name = valid_unicode(Path(asked.path).resolve().name)
+    explain(model, *questions(model, asked, device, reference), name, json, out)
 
 
 if __name__ == "__main__":

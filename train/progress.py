@@ -29,20 +29,15 @@ def log(message: str) -> None:
 def log_names(message: str, names: list[str]) -> None:
     """Log `message` with the first few of `names`, unless there are none."""
     if names:
-        log(
-            f"{message}: {', '.join(names[:MAX_NAMES])}"
-            + (f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else "")
-        )
+        rest = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+        log(f"{message}: {', '.join(names[:MAX_NAMES])}{rest}")
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Yield `items`, with a progress bar if stderr is a terminal."""
-    hidden = not CONSOLE.is_terminal or bool(multiprocessing.parent_process())
-    return (
-        items
-        if hidden
-        else rich.progress.track(items, escape(printable(description)), total, console=CONSOLE, transient=True)
-    )
+    if not CONSOLE.is_terminal or multiprocessing.parent_process():
+        return items
+    return rich.progress.track(items, escape(printable(description)), total, console=CONSOLE, transient=True)
 
 
 @contextlib.contextmanager

@@ -37,10 +37,8 @@ def cpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
         openvino[f"OpenVINO {precision}"] = on_openvino(stock, precision)
         openvino[f"OpenVINO INT8 and {precision}"] = on_openvino(graphs["static INT8"], precision)
     if isinstance(fitted.head, EstimatorHead):
-        peers, head = (
-            {"PyTorch + scikit-learn": chain(pytorch["PyTorch"], scikit_learn(fitted, train))},
-            stock_head(fitted),
-        )
+        head = stock_head(fitted)
+        peers = {"PyTorch + scikit-learn": chain(pytorch["PyTorch"], scikit_learn(fitted, train))}
         for name, graph in graphs.items():
             peers[f"ONNX Runtime {name} + skl2onnx"] = on_onnx_runtime(with_head(graph, fitted))
         return peers | {f"{name} + skl2onnx": chain(run, head) for name, run in openvino.items()}

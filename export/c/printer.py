@@ -13,9 +13,8 @@ from export.c.memory import Address, literal
 from runtime.engines.native.codegen.memory import Buffer
 
 Terms = Counter[str]  # An index is a sum of variables times factors. The constant has the name "".
-Locate = Callable[
-    [Buffer], tuple[str, int]
-]  # It gives the array that holds a buffer, and the buffer's offset in bytes.
+# It gives the array that holds a buffer, and the buffer's offset in bytes.
+Locate = Callable[[Buffer], tuple[str, int]]
 
 FORMS = {
     **{name: f"({{}} {sign} {{}})" for name, sign in {"fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/"}.items()},

@@ -18,12 +18,12 @@ from firmware_bridge.files import read_recording
 from firmware_bridge.units import same_rate
 from runtime import Card, Model, load
 from runtime.atomic import write_atomic
-from runtime.events import BLIND, SILENT, Alarm
+from runtime.events import BLIND, SILENT
 from runtime.guard.training import Refit
-from runtime.watch import Watch
 from runtime.watch.resampling import resampled
 from train.data import Span, Split, make_windows
 from train.data.sources import load_source
+from train.evaluation.replay import replay_alarms
 from train.models import MODELS
 from train.models.fit import EPOCHS, MAX_WINDOWS, fit, prepare
 from train.models.layout import lay_out
@@ -36,9 +36,7 @@ app = new_app()
 def refit() -> None:
     """Write the new model only if every alarm that was confirmed as an attack is still raised."""
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=Refit)
-    normal, attacks = (
-        {n: read_recording(Path(path)) for n, path in each.items()} for each in (job.normal, job.attacks)
-    )
+    normal, attacks = _read(job.normal), _read(job.attacks)
     card = load(job.model, "cpu").card
     if card.compression or card.model not in MODELS:
         raise UserError("only a whole model of powerrt's own can be updated; add the alarms to its data, and export it")
@@ -48,12 +46,8 @@ def refit() -> None:
     with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         budget, out = card.alarm.false_alarms_per_day, Path(scratch, "update.onnx")
         options = ExportOptions(card.target, card.precision, false_alarms=budget, out=out)
-        model = load(
-            export_model(
-                fit(card.model, split, card.trained_on.seed, card.trained_on.epochs or EPOCHS), split, options
-            ),
-            "cpu",
-        )
+        fitted = fit(card.model, split, card.trained_on.seed, card.trained_on.epochs or EPOCHS)
+        model = load(export_model(fitted, split, options), "cpu")
         content = out.read_bytes()
     if missed := _listed(number for number, each in attacks.items() if not _alarms(model, each)):
         raise UserError(
@@ -71,6 +65,10 @@ def refit() -> None:
         "it could not learn to be quiet for alarm {}": loud,
     }
     print("; ".join(["the model is updated", *(text.format(ids) for text, ids in findings.items() if ids)]))
+
+
+def _read(paths: dict[int, str]) -> dict[int, Recording]:
+    return {number: read_recording(Path(path)) for number, path in paths.items()}
 
 
 def _with_normal(split: Split, recordings: list[Recording], card: Card) -> Split:
@@ -94,9 +92,8 @@ def _at_rate(recording: Recording, rate_hz: float) -> Recording:
 
 
 def _alarms(model: Model, recording: Recording) -> bool:
-    watch = Watch(model, live=False)
-    events = (event for batch in stream.replay(recording, recording.require_rate()) for event in watch.feed(batch))
-    return any(isinstance(event, Alarm) and event.reason not in (SILENT, BLIND) for event in events)
+    alarms = replay_alarms(model, stream.replay(recording, recording.require_rate()))
+    return any(alarm.reason not in (SILENT, BLIND) for alarm in alarms)
 
 
 def _listed(numbers: Iterable[int]) -> str:

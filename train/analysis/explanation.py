@@ -108,9 +108,8 @@ def _ranges(edges: np.ndarray, unit: str) -> list[str]:
 
 
 def _draw_map(panel: Axes, found: Saliency) -> None:
-    limit = max(
-        np.abs(found.by_tile).max(), max(found.level, *found.by_band) / STRETCHES, NEGLIGIBLE
-    )  # Noise stays pale.
+    # With this floor on the colour scale, noise stays pale.
+    limit = max(np.abs(found.by_tile).max(), max(found.level, *found.by_band) / STRETCHES, NEGLIGIBLE)
     mesh = panel.pcolormesh(
         found.seconds, range(len(found.hertz)), found.by_tile, cmap="RdBu_r", vmin=-limit, vmax=limit
     )

@@ -58,10 +58,8 @@ def shortcomings(validation: Evaluation) -> list[str]:
     largest = np.bincount(labels).argmax()
     if len(recall) > 1 and validation.accuracy <= np.mean(labels == largest):
         found.append(f"it is no better than always naming the largest class, {data.classes[largest]!r}")
-    if (
-        not (is_hostile := validation.windows.hostile).all()
-        and (flagged := validation.flagged[~is_hostile].mean()) > 0.5
-    ):
+    is_normal = ~validation.windows.hostile
+    if is_normal.any() and (flagged := validation.flagged[is_normal].mean()) > 0.5:
         found.append(f"it cannot tell what is normal: it calls {flagged:.0%} of the normal windows hostile")
     for name in data.hostile:
         own = labels == data.classes.index(name)

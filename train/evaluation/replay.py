@@ -1,12 +1,12 @@
-"""Replays spans of a data set through the runtime itself."""
+"""Replays samples through the runtime itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
 from firmware_bridge import stream
 from runtime import Model
-from runtime.events import DeviceEvent
+from runtime.events import Alarm, DeviceEvent
 from runtime.watch import Watch
 from train.data import Dataset, Span
 
@@ -27,3 +27,9 @@ def replay_spans(model: Model, data: Dataset, spans: Sequence[Span]) -> Iterator
         watch, numbers = Watch(model, live=False), range(len(spans))[first : first + SPANS_AT_ONCE]
         for together in zip_longest(*map(batches, numbers), fillvalue=()):
             yield from ((int(event.source), event) for event in watch.feed(list(chain(*together))))
+
+
+def replay_alarms(model: Model, batches: Iterable[stream.Batch]) -> list[Alarm]:
+    """Return the alarms that the runtime raises on `batches`."""
+    watch = Watch(model, live=False)
+    return [event for batch in batches for event in watch.feed(batch) if isinstance(event, Alarm)]

@@ -8,9 +8,8 @@ import numpy as np
 from firmware_bridge import Floats
 from firmware_bridge.stream import Block
 from runtime import Model
-from runtime.events import Alarm
-from runtime.watch import Watch
 from train.data import Windows
+from train.evaluation.replay import replay_alarms
 
 TAILS = 16  # A rise lasts for this many tails.
 TRIALS, NEEDED = 5, 4  # Each trial is another stretch of the state, and so many of them must alarm.
@@ -61,7 +60,6 @@ def _alarm_seconds(model: Model, stretches: Floats, rise: float) -> list[float]:
     raised = stretches + np.float32(rise) * (np.arange(stretches.shape[1]) >= model.window)
     simulated, starts = model.card.trained_on.simulated, [np.inf] * len(stretches)
     blocks = [Block(str(number), each, model.rate_hz, model.unit, simulated) for number, each in enumerate(raised)]
-    for event in Watch(model, live=False).feed([*blocks]):
-        if isinstance(event, Alarm):
-            starts[int(event.source)] = min(starts[int(event.source)], event.start / model.rate_hz)
+    for alarm in replay_alarms(model, [[*blocks]]):
+        starts[int(alarm.source)] = min(starts[int(alarm.source)], alarm.start / model.rate_hz)
     return starts

@@ -104,12 +104,7 @@ def _best_seeds(results: list[Result], regime: str, device: str | None) -> list[
 
 
 def _left_out_matrices(results: list[Result]) -> dict[str, bytes]:
-    devices = dict.fromkeys(
-        each.experiment.device for each in results if each.experiment.regime == "lodo" and each.classes
-    )
-    return {
-        f"Confusion matrices on {device}, which was left out": charts.confusion_matrices(
-            _best_seeds(results, "lodo", device)
-        )
-        for device in devices
-    }
+    left_out = [each.experiment.device for each in results if each.experiment.regime == "lodo" and each.classes]
+    best = {device: _best_seeds(results, "lodo", device) for device in left_out}
+    title = "Confusion matrices on {}, which was left out"
+    return {title.format(device): charts.confusion_matrices(seeds) for device, seeds in best.items()}

@@ -48,10 +48,7 @@ def load_source(source: Source, hostile_if_unstated: Callable[[Dataset], tuple[s
         used = {name for recording in data.recordings for name in (recording.name, recording.name.rpartition(":")[0])}
         unused = [str(file) for file in files_under(Path(source.path)) if not (str(file) in used or is_note(file))]
         kinds = f"{', '.join(SUFFIXES)}; save a workbook as CSV"
-        log_names(
-            f"Left out, as not recordings of this set or of a kind that is read ({kinds})",
-            unused,
-        )
+        log_names(f"Left out, as not recordings of this set or of a kind that is read ({kinds})", unused)
     data = _with_hostile(data, source.hostile or (() if data.hostile else hostile_if_unstated(data)))
     return data.only(source.device) if source.device else data
 

@@ -100,10 +100,8 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if np.array_equal(places, np.arange(x.shape[axis])[::-1]):
         return _along(x, axis, slice(None, None, -1))
     source = x.stored().reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    table, result = (
-        constant(places.ravel(), np.int32),
-        allocate((source.shape[0], places.size, source.shape[2]), x.dtype),
-    )
+    table = constant(places.ravel(), np.int32)
+    result = allocate((source.shape[0], places.size, source.shape[2]), x.dtype)
     for outer, entry in loops(result.shape[:2]):
         assign(result.at(outer, entry), source.at(outer, table.read_index([entry])))
     return result.reshape(*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])
