@@ -96,6 +96,11 @@ def source_of(card: Card) -> Source:
     raise UserError(f"no run in {RUNS.absolute()} has the model's training data; export it there again")
 
 
+def resolved(path: str) -> str:
+    """Return the one spelling of a source's path by which runs are matched."""
+    return path if path in ("", SIMULATED) else str(Path(path).resolve())
+
+
 def last_source(path: str) -> Source | None:
     """Return how the newest run on the data at `path` read it."""
     return next((source for source, _ in _earlier_runs() if source.path == path), None)
@@ -108,7 +113,7 @@ def resolve_source(
 
     The card is that run's, if its window and seed can serve for `model`.
     """
-    path = asked.path if asked.path in ("", SIMULATED) else str(Path(asked.path).resolve())
+    path = resolved(asked.path)
     earlier = [(source, card) for source, card in _earlier_runs() if path in ("", source.path)]
     of_model = [(source, card) for source, card in earlier if card and card.model == model]
     before, card = (*of_model, *earlier, (Source(), None))[0]
@@ -167,7 +172,10 @@ def read_run(folder: Path, spec: ModelSpec | None = None) -> FittedModel:
 
 
 def _encode_source(source: Source) -> bytes:
-    """Use the standard library's JSON, which unlike msgspec's can hold a path that is not valid UTF-8."""
+    """Data in the working folder is named from there, so that it can move together with the runs."""
+    if source.path != SIMULATED and (path := Path(source.path)).is_relative_to(here := Path.cwd().resolve()):
+        source = replace(source, path=f"./{path.relative_to(here)}")
+    # Unlike msgspec's JSON, the standard library's can hold a path that is not valid UTF-8.
     return json.dumps(msgspec.to_builtins(source)).encode()
 
 
@@ -182,5 +190,5 @@ def _earlier_runs() -> list[tuple[Source, Card | None]]:
             continue
         with suppress(OSError, UserError):
             card = read_card(file.with_name("card.json").read_bytes(), file.parent)
-        runs.append((source, card))
+        runs.append((replace(source, path=resolved(source.path)), card))
     return runs

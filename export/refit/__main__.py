@@ -22,7 +22,7 @@ from runtime.events import BLIND, SILENT
 from runtime.guard.training import Refit
 from runtime.watch.resampling import resampled
 from train.data import Span, Split, make_windows
-from train.data.sources import load_source
+from train.data.sources import SIMULATED, load_source
 from train.evaluation.replay import replay_alarms
 from train.models import MODELS
 from train.models.fit import EPOCHS, MAX_WINDOWS, fit, prepare
@@ -41,7 +41,9 @@ def refit() -> None:
     if card.compression or card.model not in MODELS:
         raise UserError("only a whole model of powerrt's own can be updated; add the alarms to its data, and export it")
     assert card.alarm
-    data = lay_out(load_source(source_of(card)), MODELS[card.model], card.window)
+    if (source := source_of(card)).path != SIMULATED and not Path(source.path).exists():
+        raise UserError(f"the old model stays, as {source.path}, which it was trained on, is gone; put that back")
+    data = lay_out(load_source(source), MODELS[card.model], card.window)
     split = _with_normal(prepare(data, card.window, MODELS[card.model].normal_only), list(normal.values()), card)
     with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         budget, out = card.alarm.false_alarms_per_day, Path(scratch, "update.onnx")

@@ -8,7 +8,7 @@ from tests.support import noise
 from train.data.sources import Source
 from train.models import MODELS
 from train.models.trees import Forest
-from train.runs import load_or_train, resolve_source
+from train.runs import load_or_train, resolve_source, source_of
 
 
 def record(label, **fields):
@@ -64,3 +64,12 @@ def test_a_damaged_run_blocks_no_other_data(folder, damaged, content):
     if damaged != "source.json" and content:
         with pytest.raises(UserError, match="delete it"):
             run_of()
+
+
+@pytest.mark.parametrize("name", ["data", "simulated"])
+def test_runs_find_their_data_after_both_have_moved(folder, monkeypatch, name):
+    write_recording(noise("normal", "normal"), folder / "old" / name / "normal", "1")
+    monkeypatch.chdir(folder / "old")
+    card = run_of(f"./{name}").card
+    monkeypatch.chdir((folder / "old").rename(folder / "new"))
+    assert source_of(card).path == resolve_source(Source(""))[0].path == str((folder / "new" / name).resolve())

@@ -1,7 +1,6 @@
 """Loads data for a model file, and tells whether the model has seen it."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from msgspec import structs
 
@@ -11,19 +10,19 @@ from runtime import Card
 from runtime.card import ANOMALOUS, NORMAL
 from runtime.watch.preprocessor import mismatch
 from train.data import Dataset, Span
-from train.data.leakage import is_in_sketch
-from train.data.sources import NONE_HOSTILE, READING_FIELDS, SIMULATED, Source, load_source
+from train.data.leakage import are_in_sketch
+from train.data.sources import NONE_HOSTILE, READING_FIELDS, Source, load_source
 from train.data.splits import split
 from train.models.fit import as_normal_or_not
 from train.progress import log
-from train.runs import last_source
+from train.runs import last_source, resolved
 
 
 def load_for(card: Card, asked: Source, device: str | None = None) -> Dataset:
     """Load labelled data that the model can read. What the options leave open comes from the last run on that data."""
     if not asked.path:
         raise UserError("name the data, with --data SOURCE")
-    path = asked.path if asked.path == SIMULATED else str(Path(asked.path).resolve())
+    path = resolved(asked.path)
     before = last_source(path) or Source()
     remembered = {name: getattr(before, name) for name in READING_FIELDS if getattr(asked, name) in (None, ())}
 
@@ -68,10 +67,12 @@ def training_overlap(card: Card, data: Dataset) -> tuple[str | None, list[Span]]
     for laid_out in (data, replace(data, tail=card.tail, hop=card.hop)):
         if origin.digest in (laid_out.digest, as_normal_or_not(laid_out).digest):
             return f"the model {verb} on this very data", list(split(laid_out, card.window).test.spans)
-    unseen = [span for span in whole if not is_in_sketch(data.recordings[span.recording], origin.recordings)]
-    if count := len(whole) - len(unseen):
-        # Of a very large set, the card knows only a sample of the recordings.
+    seen = are_in_sketch(data.recordings, origin.recordings)
+    unseen = [span for span in whole if seen[span.recording] is False]
+    if count := seen.count(True):
         return f"the model {verb} on at least {count} of these {len(whole)} recordings", unseen
+    if count := seen.count(None):
+        return f"the model {verb} on more recordings than its file lists, perhaps on {count} of these", unseen
     if not origin.recordings and (origin.data, origin.simulated) == (data.name, data.simulated):
         return f"the model {verb} on data of this name, which has changed since", []
     return None, whole

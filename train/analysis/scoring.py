@@ -144,7 +144,7 @@ def _notes(
 ) -> list[str]:
     card, data, notes = model.card, windows.data, []
     if overlap and held_out:
-        notes.append(f"{overlap}, so only the rest is scored")
+        notes.append(f"{overlap}, so only what it has surely not seen is scored")
     elif overlap:
         notes.append(f"{overlap}, so these figures flatter it; --held-out scores only what it has not seen")
     if card.trained_on.adopted:

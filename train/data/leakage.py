@@ -13,7 +13,7 @@ from train.data import Windows
 DISTINCT_VALUES, CHANGES = 20, 200
 BASE = 0x9E3779B97F4A7C15  # Of the rolling polynomial hash, modulo 2 ** 64. It is odd, so it has an inverse.
 CHUNK = 1 << 16
-HASH_BYTES, MAX_SKETCHED = 4, 256  # A card's sketch of its recordings stays within 1.4 kB.
+HASH_BYTES, MAX_SKETCHED = 4, 4096  # A card's sketch of its recordings stays within 22 kB.
 
 
 def check_leakage(*parts: Windows) -> None:
@@ -73,9 +73,11 @@ def sketch(recordings: Iterable[Recording]) -> bytes:
     return b"".join(sorted(set(map(_short_hash, recordings)))[:MAX_SKETCHED])
 
 
-def is_in_sketch(recording: Recording, hashes: bytes) -> bool:
-    """Tell whether `sketch` was given these very samples."""
-    return _short_hash(recording) in (hashes[at : at + HASH_BYTES] for at in range(0, len(hashes), HASH_BYTES))
+def are_in_sketch(recordings: Iterable[Recording], hashes: bytes) -> list[bool | None]:
+    """Tell for each recording whether `sketch` was given these very samples, or None if it may have left them out."""
+    known = {hashes[at : at + HASH_BYTES] for at in range(0, len(hashes), HASH_BYTES)}
+    last = max(known) if len(known) >= MAX_SKETCHED else b"\xff" * HASH_BYTES
+    return [each in known if each <= last else None for each in map(_short_hash, recordings)]
 
 
 def _short_hash(recording: Recording) -> bytes:

@@ -144,6 +144,9 @@ def test_too_short_a_time_is_lengthened_and_a_new_name_keeps_what_was_learnt(sta
     assert renamed.gives("clear", "camera")["id"] == alarm["id"] and not renamed.found("progress", "camera")
     assert [path.name for path in folder.glob("devices/*")] == ["camera"]
     renamed.gives("notice", "camera", message="its budget stays at 1")
+    run("powerrt", "review", alarm["id"], "normal")
+    assert "the model is updated" in run("powerrt", "update", "camera").stdout
+    renamed.gives("notice", "camera", message="devices/camera/updates/")
 
 
 def test_devices_whose_ports_are_all_missing_raise_alarms(stack, folder):

@@ -8,8 +8,10 @@ from scipy.signal import resample_poly
 from export.to_onnx.build import build
 from runtime import load
 from tests.support import dataset, events, learnt_run, noise, refusal, run, saved, tones, write_folder
+from train.analysis.inputs import training_overlap
 from train.analysis.scoring import score_file
 from train.evaluation import evaluate
+from train.evaluation.describe import make_card
 from train.models.fit import fit, prepare
 
 
@@ -102,3 +104,14 @@ def test_baseline_is_scored_on_attacks_that_it_has_no_name_for():
 def test_data_in_another_quantity_is_refused(folder, model):
     write_folder(changed(lambda each: replace(each, unit="A")), folder / "current")
     assert "the model reads power" in refusal("train", "evaluate", "rf.onnx", "--data", "current")
+
+
+@pytest.mark.parametrize(("limit", "is_complete"), [(4096, True), (100, False)])
+def test_held_out_scores_no_training_recording_however_many_there_were(monkeypatch, limit, is_complete):
+    monkeypatch.setattr("train.data.leakage.MAX_SKETCHED", limit)
+    recordings = [noise(str(number), ("good", "bad")[number % 2], size=64) for number in range(400)]
+    split = prepare(dataset(*recordings), 32)
+    card = make_card("rf", split, 0)
+    overlap, unseen = training_overlap(card, dataset(*recordings, noise("new", "good", size=64)))
+    scored, expected = {span.recording for span in unseen}, {*split.test.recordings.tolist(), 400}
+    assert overlap and scored and scored <= expected and (scored == expected) == is_complete
