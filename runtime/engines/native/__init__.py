@@ -30,4 +30,6 @@ def start(file: ModelFile, threads: int) -> Engine:
         from runtime.engines.native.compiler import compile_file
 
         write_program(key, program := compile_file(file))
+    if isinstance(program, str):
+        raise Unsuitable(f"the native engine does not support {program}")
     return Executable(program) if threads == 1 else Threaded(program, threads)

@@ -1,4 +1,7 @@
-"""Compiled programs, kept in a folder that only this user can write. Whatever is doubtful is simply compiled again."""
+"""Compiled programs, kept in a folder that only this user can write. Whatever is doubtful is simply compiled again.
+
+For a graph that the engine cannot run, the name of the feature that it lacks is kept in place of a program.
+"""
 
 import hashlib
 import logging
@@ -33,7 +36,7 @@ def cache_key(content: bytes) -> str:
     return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, _processor()])).hexdigest()
 
 
-def read_program(key: str) -> Program | None:
+def read_program(key: str) -> Program | str | None:
     """Return the program stored under `key`, unless it is missing, damaged or not this user's own."""
     try:
         with _private_folder() as folder, open(key, "rb", opener=partial(_open, folder)) as file:
@@ -41,10 +44,10 @@ def read_program(key: str) -> Program | None:
             checksum, payload = file.read(DIGEST_BYTES), file.read()
     except OSError:
         return None
-    return msgspec.msgpack.decode(payload, type=Program) if checksum == _checksum(key, payload) else None
+    return msgspec.msgpack.decode(payload, type=Program | str) if checksum == _checksum(key, payload) else None
 
 
-def write_program(key: str, program: Program) -> None:
+def write_program(key: str, program: Program | str) -> None:
     """Store `program` whole or not at all, and drop the oldest entries. If that fails, say so and go on."""
     payload, draft = msgspec.msgpack.encode(program), f"draft-{secrets.token_hex(8)}"
     try:

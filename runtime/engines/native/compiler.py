@@ -45,13 +45,13 @@ def this_machine() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def compile_file(file: ModelFile) -> Program:
-    """Compile a model file for this machine, or raise `Unsuitable` for a feature and `UserError` for damage."""
+def compile_file(file: ModelFile) -> Program | str:
+    """Compile a model file for this machine, or name the feature that the engine lacks for it."""
     print(f"Compiling {file.card.model!r} for this processor", file=sys.stderr, flush=True)
     try:
         return compile_graph(file.content, file.card.window, len(file.card.classes), this_machine())
     except UnsupportedGraph as feature:
-        raise Unsuitable(f"the native engine does not support {feature}") from None
+        return str(feature)
     except ValueError as fault:
         if file.card.is_foreign:  # Another exporter may write forms that are sound, and that the operators mistake.
             raise Unsuitable(f"the native engine cannot compile this graph: {str(fault)[:200]!r}") from None

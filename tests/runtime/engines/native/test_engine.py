@@ -100,7 +100,8 @@ def test_a_graph_with_another_operator_runs_on_onnx_runtime_and_says_why(tmp_pat
     assert load(DEMO).engine.description.startswith("native ")
     engine = load(path).engine.description
     assert engine.startswith("ONNX Runtime") and "does not support the operator 'Shrink'" in engine
-    assert engine in run("powerrt", "--demo", "--count", "1", "--model", path).stderr
+    again = run("powerrt", "--demo", "--count", "1", "--model", path).stderr
+    assert engine in again and "Compiling" not in again
     assert "Shrink" in refusal("powerrt", "--demo", "--model", path, "--engine", "native")
 
 
