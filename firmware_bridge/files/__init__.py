@@ -124,6 +124,8 @@ def _pieces(path: Path, settings: Settings) -> Iterator[Recording]:
 
 
 def _read(path: Path, settings: Settings) -> Iterator[Recording]:
+    if path.exists() and not (path.is_file() or path.is_dir()):  # Finding a file's layout would use up its start.
+        raise UserError("it is a pipe or a device; save its text to a file, or read a monitor with --port")
     if reader := BINARY_READERS.get(path.suffix.lower()):
         if unused := ", ".join(settings.row_options):  # In a folder, they may be meant for other files.
             warn_once(f"{path} has no rows of text, so it is read without {unused}")

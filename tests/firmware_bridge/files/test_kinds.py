@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import os
 import tracemalloc
 import zipfile
 
@@ -334,3 +335,9 @@ def test_the_clocks_of_a_stopwatch_and_of_influxdbs_lines(tmp_path):
     for header, rows in tables.items():
         recording = read_recording(written(tmp_path, header, rows))
         assert (recording.rate_hz, recording.gaps, recording.samples[0]) == (1, (100,), 4.5)
+
+
+def test_a_pipe_is_refused_since_its_start_would_be_lost(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    with pytest.raises(UserError, match="is a pipe"):
+        read_recording(pipe)
