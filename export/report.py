@@ -25,6 +25,7 @@ from train.models.fitted import FittedModel
 
 INTEGER_KERNELS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeLSTM")
 MIN_PROVING_SECONDS = 120
+MAX_ALIGNMENT_GAIN = 0.15  # In accuracy. Less may be chance, as few windows are in step with a recording.
 
 Lines = list[tuple[str, str]]  # Each is a heading and its text.
 
@@ -58,6 +59,11 @@ def print_report(
     lines += [*_alarm_lines(card, before, after), *_sensitivity_lines(on_cpu, split)]
     lines += [("note", note) for note in card.notes]
     caveats = shortcomings(after.answers)
+    if (aligned := card.accuracy.get("validation", 0)) - after.answers.accuracy > MAX_ALIGNMENT_GAIN:
+        caveats.append(
+            f"its answers depend on where a window starts: {aligned:.0%} are right on validation windows in step with "
+            f"the recordings, which `powerrt info` and the benchmark report, but {after.answers.accuracy:.0%} on others"
+        )
     assert card.alarm
     if (seconds := card.alarm.normal_seconds) < MIN_PROVING_SECONDS:
         caveats.append(

@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
     agreement: float
 
     def __str__(self) -> str:
-        agreement = f"agreement {self.agreement:.2f}% on {self.windows:,} windows"
+        agreement = f"agreement {self.agreement:.2f}% on {self.windows:,} overlapping windows"
         if len(self.recall) > 1:
             return f"{self.accuracy}; {agreement}"
         return f"only {min(self.recall)!r} windows, of which {100 - self.accuracy.after:.2f}% are mistaken; {agreement}"

@@ -80,3 +80,14 @@ def test_an_absurd_reading_costs_only_its_window(folder, absurd):
     split = prepare(dataset(normal, noise("attack", "bad", 6000, level=2)), 30)
     card = load(export_model(fit("edge", split, 0), split, ExportOptions()), engine="onnxruntime").card
     assert card.training_range.level == pytest.approx((1, 2), abs=0.05) and card.accuracy["test"] == 1
+
+
+def test_a_model_that_needs_its_windows_in_step_is_warned_of(folder, capsys):
+    def tone(name, label, sign):
+        recording = noise(name, label, size=3000)
+        return replace(recording, samples=recording.samples + sign * np.sin(np.arange(3000) * np.pi / 15, dtype="f4"))
+
+    recordings = [tone(f"{label}{n}", label, sign) for label, sign in (("good", 1), ("bad", -1)) for n in range(6)]
+    split = prepare(dataset(*recordings), 30)
+    export_model(fit("cnn", split, 0, epochs=10), split, ExportOptions())
+    assert "depend on where a window starts: 100% are right" in capsys.readouterr().out

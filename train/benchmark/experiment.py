@@ -102,7 +102,8 @@ def run_experiment(data: Dataset, experiment: Experiment) -> Result:
 def _largest_class(parts: Split) -> dict[str, float]:
     answer = np.eye(len(parts.train.data.classes), dtype=np.float32)[np.bincount(parts.test.labels).argmax()]
     found = overall(evaluate(Scorer(lambda windows: np.tile(answer, (len(windows), 1))), parts.test))
-    return {name: found[name] for name in ("accuracy", "hostile_accuracy", "macro_f1")}
+    hostile = float(parts.test.hostile.mean())  # Several attacks together may outnumber the largest class.
+    return {"accuracy": found["accuracy"], "macro_f1": found["macro_f1"], "hostile_accuracy": max(hostile, 1 - hostile)}
 
 
 def _split(data: Dataset, experiment: Experiment) -> Split:
@@ -144,7 +145,7 @@ def _score(parts: Split, experiment: Experiment, spec: ModelSpec | Reference) ->
     (train, validation, test), began = parts, time.perf_counter()
     model, curve = _fit(parts, experiment, spec)
     found = {"training_s": time.perf_counter() - began, "test_windows": float(len(test))}
-    found |= overall(result := evaluate(model, test))
+    found |= overall(result := evaluate(model, test)) | {"unfamiliar": float(result.unfamiliar.mean())}
     alarms, is_whole = {}, not (experiment.max_windows or experiment.as_published)
     if model.card and is_whole and experiment.regime not in ("lodo", "calibrate"):
         alarms = alarm_metrics(with_held_out_results(model, parts, experiment.false_alarms), model.predict, test)

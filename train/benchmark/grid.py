@@ -49,8 +49,10 @@ def plan(
     asked = models or ["all", *data.reference_models]
     names = [each for name in asked for each in ([name] if name in REFERENCE_MODELS else chosen_models(name))]
     if unknown := set(regimes or ()) - set(regimes_of(data)):
-        cause = "needs more devices or families than" if min(unknown) in REGIMES else "is no regime for"
-        raise UserError(f"{min(unknown)!r} {cause} {data.name}; choose from {', '.join(regimes_of(data))}")
+        regime = min(unknown)
+        lack = "attack family that is held out" if regime == "family" else "second device"
+        cause = f"{data.name} has no {lack}, which {regime!r} needs" if regime in REGIMES else f"no regime {regime!r}"
+        raise UserError(f"{cause}; choose from {', '.join(regimes_of(data))}")
     for name in devices or ():
         data.only(name)  # This refuses a wrong name before any work starts.
     regimes = regimes or [regime for regime in regimes_of(data) if regime not in ON_REQUEST]

@@ -33,6 +33,8 @@ def render(template: str, **values: object) -> bytes:
 
 def write_report(name: str, files: dict[str, bytes], folder: Path | None) -> Path:
     """Write `files` into `folder`, or else into one under reports/ that is new or holds these very results."""
+    if folder and folder.is_file():
+        raise UserError(f"{folder} is a file; name a folder with --out")
     with locked("reports"):
         places = (each / RESULTS for each in numbered(REPORTS / safe_name(name)))
         folder = (

@@ -27,6 +27,8 @@ def panels(count: int, columns: int = 4, size: tuple[float, float] = (3.0, 2.7))
 def log_axis(axes: Axes) -> None:
     """Make the x axis logarithmic, with plain numbers, since the usual powers of ten are formulas."""
     axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.set_xlim(low / 2, high * 2)  # Even a narrow range then has two numbers.
     axes.xaxis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.xaxis.set_minor_formatter("")

@@ -143,3 +143,13 @@ def test_adapting_to_a_new_workload_and_to_a_second_sensor_on_pmd(real_data, fol
     assert all(each.metrics["hostile_accuracy"] > 0.95 and each.metrics["test_windows"] == 280 for each in adapted)
     (sensor,) = run_grid(pmd, plan(pmd, ["edge"], ["calibrate"], seeds=[42]), jobs=1)
     assert sensor.metrics["uncalibrated_hostile_accuracy"] < 0.9 < 0.95 < sensor.metrics["hostile_accuracy"]
+
+
+def test_the_report_shows_why_a_device_at_another_level_scores_nothing(folder, capsys):
+    names = [(device, label, n) for device in (1, 9) for label in ("good", "bad", "worse") for n in range(2)]
+    recordings = (noise(str(each), each[1], level=each[0]) for each in names)
+    data = dataset(*recordings, hostile=("bad", "worse"), devices=tuple((str(each[0]),) for each in names))
+    publish(data, results := run_grid(data, plan(data, ["svm"], ["lodo"], ["9"], seeds=[1], folds=0), 1))
+    svm, floor = (row.seeds for row in summarise(results))
+    assert (svm["accuracy"].mean, svm["unfamiliar"].mean) == (0, 1) and "Unfamiliar %" in capsys.readouterr().out
+    assert (floor["accuracy"].mean, floor["hostile_accuracy"].mean) == pytest.approx((1 / 3, 2 / 3))

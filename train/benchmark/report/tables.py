@@ -30,6 +30,7 @@ def result_tables(rows: list[Row], on_chase: bool, brief: bool) -> list[Table]:
         "With drift %": _over_seeds("drift_accuracy", 100),
         "Hostile or not %": _over_seeds("hostile_accuracy", 100),
         "Hostile or not, with drift %": _over_seeds("drift_hostile_accuracy", 100),
+        "Unfamiliar %": _unfamiliar,
         "Uncalibrated: accuracy %": _over_seeds("uncalibrated_accuracy", 100),
         "Uncalibrated: hostile or not %": _over_seeds("uncalibrated_hostile_accuracy", 100),
         "Precision": _over_seeds("precision", 1, ".3f"),
@@ -109,6 +110,11 @@ def _table(title: str, rows: list[Row], columns: dict[str, Column]) -> Table:
 
 def _over_seeds(name: str, factor: float, style: str = ".1f") -> Column:
     return lambda row: _format(row.seeds.get(name), factor, style)
+
+
+def _unfamiliar(row: Row) -> str:
+    share = row.seeds.get("unfamiliar")
+    return f"{100 * share.mean:.1f}" if share and share.mean else ""
 
 
 def _means(metrics: dict[str, MeanStd]) -> dict[str, float]:
