@@ -17,7 +17,7 @@ from runtime.profiling.hardware import processor
 from runtime.profiling.timing import measure
 from runtime.watch.cusum import evidence_of
 from train.data import Split
-from train.evaluation import evaluate
+from train.evaluation import Evaluation, evaluate
 from train.evaluation.describe import shortcomings
 from train.evaluation.sensitivity import sensitivity
 from train.evaluation.states import normal_states
@@ -44,8 +44,10 @@ def print_report(
     lines = [("model", "; ".join(filter(None, [card.describe(), card.compression]))), ("validation", str(comparison))]
     if len(comparison.recall) > 1:
         lines += [("recall", f"{name}: {change}") for name, change in comparison.recall.items()]
+    overlapping = {"validation": after.answers}
     if test := split.test.overlapping(WINDOWS):
-        lines.append(("test", str(compare(evaluate(fitted, test), evaluate(exported.model, test)))))
+        overlapping["test"] = evaluate(exported.model, test)
+        lines.append(("test", str(compare(evaluate(fitted, test), overlapping["test"]))))
     lines += [("layers", text) for text in card.layers_by_precision()]
     if TARGETS[card.target].layers[card.precision] is OrtIntegerLayers:
         kernels = ", ".join(f"{count} {name}" for name, count in integer_kernels(exported.content).items())
@@ -58,12 +60,7 @@ def print_report(
     lines.append(("latency", f"p50 {latency.p50_us:g} µs, p99 {latency.p99_us:g} µs, on one thread of {processor()}"))
     lines += [*_alarm_lines(card, before, after), *_sensitivity_lines(on_cpu, split)]
     lines += [("note", note) for note in card.notes]
-    caveats = shortcomings(after.answers)
-    if (aligned := card.accuracy.get("validation", 0)) - after.answers.accuracy > MAX_ALIGNMENT_GAIN:
-        caveats.append(
-            f"its answers depend on where a window starts: {aligned:.0%} are right on validation windows in step with "
-            f"the recordings, which `powerrt info` and the benchmark report, but {after.answers.accuracy:.0%} on others"
-        )
+    caveats = shortcomings(after.answers) + _alignment_caveats(card, overlapping)
     assert card.alarm
     if (seconds := card.alarm.normal_seconds) < MIN_PROVING_SECONDS:
         caveats.append(
@@ -79,6 +76,16 @@ def print_report(
         caveats.append(f"it raised no alarm on {missed}; they may be too short or faint, or its answers too unsure")
     lines += [*(("warning", caveat) for caveat in caveats), *notes]
     print("\n".join(printable(f"{name:<11}{text}") for name, text in lines), flush=True)
+
+
+def _alignment_caveats(card: Card, overlapping: dict[str, Evaluation]) -> list[str]:
+    """A signal that repeats in step with the windows can flatter the card's accuracy."""
+    return [
+        f"its answers depend on where a window starts: {aligned:.0%} are right on {part} windows in step with the "
+        f"recordings, which `powerrt info` and the benchmark report, but {overlapping[part].accuracy:.0%} on others"
+        for part, aligned in card.accuracy.items()
+        if aligned - overlapping[part].accuracy > MAX_ALIGNMENT_GAIN
+    ][-1:]
 
 
 def _alarm_lines(card: Card, before: Performance, after: Performance) -> Lines:
