@@ -21,6 +21,7 @@ class Gpu(NamedTuple):
 
     name: str
     capability: str
+    shared_bytes: int  # The most that one block of threads may have.
     context: Any
 
 
@@ -56,11 +57,13 @@ def find_gpu() -> Gpu:
         raise UserError("no NVIDIA driver is installed; install one, or use --target cpu") from None
     if status:
         raise UserError(f"the NVIDIA driver offers no GPU ({status.name}); check nvidia-smi, or use --target cpu")
-    device, attributes = call("cuDeviceGet", 0), cuda.CUdevice_attribute
+    device = call("cuDeviceGet", 0)
     name = call("cuDeviceGetName", 128, device).partition(b"\0")[0].decode()
-    major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-    minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-    return Gpu(name, f"{major}.{minor}", call("cuDevicePrimaryCtxRetain", device))
+    major, minor, shared_bytes = (
+        call("cuDeviceGetAttribute", getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{each}"), device)
+        for each in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    )
+    return Gpu(name, f"{major}.{minor}", shared_bytes, call("cuDevicePrimaryCtxRetain", device))
 
 
 def call(function: str, *arguments: object) -> Any:
@@ -71,20 +74,40 @@ def call(function: str, *arguments: object) -> Any:
     return results[0] if results else None
 
 
+class Resources:
+    """What an engine holds on the GPU. It is released with this object."""
+
+    def __init__(self) -> None:
+        self.context = find_gpu().context
+        call("cuCtxSetCurrent", self.context)
+        self._releases: list[tuple[str, Any]] = []
+        weakref.finalize(self, _release, self.context, self._releases).atexit = False
+
+    def own(self, release: str, acquire: str, *arguments: object) -> Any:
+        """Call the driver's function `acquire`, and later `release` on its result."""
+        resource = call(acquire, *arguments)
+        self._releases.append((release, resource))
+        return resource
+
+    def pinned(self, rows: int, columns: int) -> Floats:
+        """Return zeros in the host's memory, which the GPU can reach at the same address."""
+        address = self.own("cuMemFreeHost", "cuMemAllocHost", 4 * rows * columns)
+        array = np.ctypeslib.as_array((ctypes.c_float * columns * rows).from_address(int(address)))
+        array[:] = 0
+        return array
+
+
 class GpuEngine:
     """An `Engine` that captures each batch size as a CUDA graph on first use, and then replays it."""
 
     max_batch = MAX_BATCH
 
     def __init__(self, description: str, window: int, classes: int, prepare: Prepare) -> None:
-        self.description, self._prepare, self._context = description, prepare, find_gpu().context
-        call("cuCtxSetCurrent", self._context)
-        self._releases: list[tuple[str, Any]] = []
-        weakref.finalize(self, _release, self._context, self._releases).atexit = False
+        self.description, self._prepare, self._resources = description, prepare, (resources := Resources())
         # The stream is never destroyed: the libraries may still refer to it as they shut down.
         self._stream = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._samples, self._answers = self._pinned(MAX_PINNED_BATCH, window), self._pinned(MAX_BATCH, classes)
-        self._on_gpu = self._own("cuMemFree", "cuMemAlloc", 4 * MAX_BATCH * window)
+        self._samples, self._answers = resources.pinned(MAX_PINNED_BATCH, window), resources.pinned(MAX_BATCH, classes)
+        self._on_gpu = resources.own("cuMemFree", "cuMemAlloc", 4 * MAX_BATCH * window)
         call("cuMemsetD32", self._on_gpu, 0, MAX_BATCH * window)  # Rows past a batch's end are computed too.
         # The GPU writes its few answers straight into pinned memory, which saves a copy.
         self._buffers = Buffers(int(self._on_gpu), self._answers.ctypes.data, int(self._stream))
@@ -94,7 +117,7 @@ class GpuEngine:
     def run(self, windows: Floats) -> Floats:
         count = len(windows)
         batch = 1 << (count - 1).bit_length()  # A CUDA graph has one shape, so round up to a power of two.
-        call("cuCtxSetCurrent", self._context)
+        call("cuCtxSetCurrent", self._resources.context)
         if batch not in self._launches:
             self._launches[batch] = self._capture(batch)
         if batch <= MAX_PINNED_BATCH:
@@ -132,21 +155,10 @@ class GpuEngine:
         for node in call("cuGraphGetNodes", graph, cuda.cuGraphGetNodes(graph)[2]):
             if call("cuGraphNodeGetType", node) == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_HOST:
                 call("cuGraphDestroyNode", node)
-        executable = self._own("cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
+        executable = self._resources.own("cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
         call("cuGraphDestroy", graph)
         self._kept.append(infer)
         return lambda: call("cuGraphLaunch", executable, stream)
-
-    def _pinned(self, rows: int, columns: int) -> Floats:
-        address = self._own("cuMemFreeHost", "cuMemAllocHost", 4 * rows * columns)
-        array = np.ctypeslib.as_array((ctypes.c_float * columns * rows).from_address(int(address)))
-        array[:] = 0
-        return array
-
-    def _own(self, release: str, acquire: str, *arguments: object) -> Any:
-        resource = call(acquire, *arguments)
-        self._releases.append((release, resource))
-        return resource
 
 
 def _release(context: Any, resources: list[tuple[str, Any]]) -> None:

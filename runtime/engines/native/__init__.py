@@ -6,9 +6,11 @@ and fused expressions, and `codegen` writes those as LLVM IR. `cache` keeps the 
 
 import platform
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 from runtime.engines import Engine, Unsuitable
+from runtime.engines.native.program import Program
 from runtime.model_file import ModelFile
 
 
@@ -22,14 +24,13 @@ def check() -> None:
 
 def start(file: ModelFile, threads: int) -> Engine:
     """Load the machine code for `file`, and compile it first if it is not in the cache."""
-    from runtime.engines.native.cache import cache_key, read_program, write_program
+    from runtime.engines.native.cache import cached_program, describe_processor
     from runtime.engines.native.executable import Executable, Threaded
 
-    key = cache_key(file.content)
-    if not (program := read_program(key)):
-        from runtime.engines.native.compiler import compile_file
+    def compile_it() -> Program | str:
+        from runtime.engines.native.compiler import compile_file, compile_graph, this_machine
 
-        write_program(key, program := compile_file(file))
-    if isinstance(program, str):
-        raise Unsuitable(f"the native engine does not support {program}")
+        return compile_file(file, partial(compile_graph, machine=this_machine()), "processor")
+
+    program = cached_program(file.content, describe_processor(), compile_it)
     return Executable(program) if threads == 1 else Threaded(program, threads)

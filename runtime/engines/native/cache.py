@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ import llvmlite
 import msgspec
 import numpy as np
 
+from runtime.engines import Unsuitable
 from runtime.engines.native.program import Program
 
 CPU_INFO = Path("/proc/cpuinfo")
@@ -30,10 +31,20 @@ def cache_folder() -> Path:
     return (root if root.is_absolute() else Path.home() / ".cache") / "powerrt" / "native"
 
 
-def cache_key(content: bytes) -> str:
-    """Digest all that the machine code depends on: the model file, the kernels, LLVM and the processor."""
+def cached_program(content: bytes, device: object, compile_it: Callable[[], Program | str]) -> Program:
+    """Return the program of a model file for `device`, from the cache or else from `compile_it`."""
+    key = cache_key(content, device)
+    if not (program := read_program(key)):
+        write_program(key, program := compile_it())
+    if isinstance(program, str):
+        raise Unsuitable(f"the native engine does not support {program}")
+    return program
+
+
+def cache_key(content: bytes, device: object) -> str:
+    """Digest all that the machine code depends on: the model file, the kernels, LLVM and the device's description."""
     kernels = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, _processor()])).hexdigest()
+    return hashlib.sha256(msgspec.msgpack.encode([content, kernels, llvmlite.__version__, device])).hexdigest()
 
 
 def read_program(key: str) -> Program | str | None:
@@ -66,7 +77,7 @@ def write_program(key: str, program: Program | str) -> None:
         logging.warning("the machine code is not kept (%s); point XDG_CACHE_HOME at a folder of your own", error)
 
 
-def _processor() -> list[object]:
+def describe_processor() -> list[object]:
     """NumPy asks the processor itself, and so sees through an emulator. Linux gives the model and all its features."""
     lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
     described = {line for line in lines if line.partition(":")[0].strip() in CPU_FIELDS}

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -45,11 +46,11 @@ def this_machine() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def compile_file(file: ModelFile) -> Program | str:
-    """Compile a model file for this machine, or name the feature that the engine lacks for it."""
-    print(f"Compiling {file.card.model!r} for this processor", file=sys.stderr, flush=True)
+def compile_file(file: ModelFile, compile_for: Callable[[bytes, int, int], Program], device: str) -> Program | str:
+    """Compile a model file with `compile_for`, or name the feature that the engine lacks for it."""
+    print(f"Compiling {file.card.model!r} for this {device}", file=sys.stderr, flush=True)
     try:
-        return compile_graph(file.content, file.card.window, len(file.card.classes), this_machine())
+        return compile_for(file.content, file.card.window, len(file.card.classes))
     except UnsupportedGraph as feature:
         return str(feature)
     except ValueError as fault:
@@ -65,16 +66,12 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine, c
     """
     module, processor, memory = ir.Module(), best_processor(machine.features), Memory()
     groups: dict[int, ir.Function] = {}
-    try:
+    with reporting_damage():
         model = onnx.load_from_string(content)
         for size in group_sizes(model):
             groups[size] = ir.Function(module, ir.FunctionType(I32, [POINTER] * 4), f"group{size}")
             with writing(groups[size], processor, memory):
                 _write_group(partial(compute, model), (size, window), (size, classes))
-    except UnsupportedGraph:
-        raise
-    except Exception as error:  # NumPy, protobuf and onnx refuse nonsense with errors that share no narrower base.
-        raise ValueError(str(error)) from error
     entry = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I64, POINTER, POINTER]), "predict")
     with writing(entry, processor, memory):
         _write_entry(groups, window, classes)
@@ -83,7 +80,19 @@ def compile_graph(content: bytes, window: int, classes: int, machine: Machine, c
     return Program(code, offset, bytes(memory.constants), arena_bytes, processor.name, window, classes)
 
 
-def _argument(pointer: ir.Value, shape: Shape) -> View:
+@contextmanager
+def reporting_damage() -> Iterator[None]:
+    """Turn whatever goes wrong with a graph into `ValueError`, unless it is `UnsupportedGraph`."""
+    try:
+        yield
+    except UnsupportedGraph:
+        raise
+    except Exception as error:  # NumPy, protobuf and onnx refuse nonsense with errors that share no narrower base.
+        raise ValueError(str(error)) from error
+
+
+def argument(pointer: ir.Value, shape: Shape) -> View:
+    """View the caller's floats at `pointer` as a tensor."""
     array = np.empty(shape, np.float32)
     return View(Buffer(array, argument=pointer), array)
 
@@ -91,7 +100,7 @@ def _argument(pointer: ir.Value, shape: Shape) -> View:
 def _write_group(compute: Callable[[Tensor], Tensor], input_shape: Shape, output_shape: Shape) -> None:
     builder = current().builder
     builder.function.linkage = "internal"
-    samples, answers = map(_argument, builder.function.args, (input_shape, output_shape))
+    samples, answers = map(argument, builder.function.args, (input_shape, output_shape))
     energies = reduce(apply(lambda x: x * x, samples), SUM)
     bad_windows = reduce(apply(lambda x: where(x.compare("<", math.inf), 0, 1), energies), MAX, [0])
     is_bad = builder.fptoui(bad_windows.stored().read([0, 0]), I32)
@@ -118,6 +127,12 @@ def _write_entry(groups: dict[int, ir.Function], window: int, classes: int) -> N
 
 def assemble(module: ir.Module, machine: Machine) -> bytes:
     """Turn `module` into an ELF object for `machine`."""
+    target, parsed = optimised(module, machine)
+    return target.emit_object(parsed)
+
+
+def optimised(module: ir.Module, machine: Machine) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
+    """Return LLVM's back end for `machine`, and `module` made ready for it."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple).create_target_machine(
@@ -132,4 +147,4 @@ def assemble(module: ir.Module, machine: Machine) -> bytes:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(parsed, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-    return target.emit_object(parsed)
+    return target, parsed

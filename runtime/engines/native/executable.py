@@ -51,9 +51,14 @@ class Executable:
     @staticmethod
     def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
         """Time each layer of `file` on one window at a time."""
+        from runtime.engines.native.compiler import Compute, compile_graph, this_machine
+        from runtime.engines.native.lowering import lower
         from runtime.engines.native.profiler import time_layers
 
-        return time_layers(file, windows)
+        def start(answers: int, compute: Compute) -> Executable:
+            return Executable(compile_graph(file.content, file.card.window, answers, this_machine(), compute))
+
+        return time_layers(file, windows, lower, start)
 
 
 class Threaded:

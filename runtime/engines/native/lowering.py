@@ -86,6 +86,8 @@ def _needed(graph: onnx.GraphProto, output: str) -> tuple[list[onnx.NodeProto], 
         if any(name in readers for name in node.output):
             nodes.append(node)
             readers.update(set(node.input) - {""})
+            if node.op_type == "GatherElements":  # It computes only the few values that it looks up.
+                readers[node.input[0]] -= 1
     return nodes[::-1], readers
 
 

@@ -1,23 +1,28 @@
 """Times each layer of a graph, by compiling it with a reading of the processor's clock after each."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx
 
 from firmware_bridge import Floats
-from runtime.engines import Layer
+from runtime.engines import Engine, Layer
 from runtime.engines.native.codegen.function import FLOAT, I64, current
 from runtime.engines.native.codegen.processors import intrinsic
 from runtime.engines.native.codegen.tensor import Tensor, View, allocate
-from runtime.engines.native.compiler import compile_graph, this_machine
-from runtime.engines.native.executable import Executable
-from runtime.engines.native.lowering import lower
+from runtime.engines.native.compiler import Compute
 from runtime.model_file import ModelFile
 
 CALLS = 1000
 
 
-def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
-    """Return each layer with its mean ticks. Operators that cost no loop of their own join the one that reads them."""
+def time_layers(
+    file: ModelFile, windows: Floats, lower: Callable[..., Tensor], start: Callable[[int, Compute], Engine]
+) -> list[Layer]:
+    """Return each layer with its mean ticks. Operators that cost no loop of their own join the one that reads them.
+
+    `start` compiles the file with this many answers per window, computed in this way.
+    """
     model, layers = onnx.load_from_string(file.content), list[Layer]()
     slots = 1 + sum(len(node.output) for node in model.graph.node)
 
@@ -28,7 +33,7 @@ def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:
         layers[:] = stopwatch.layers
         return stopwatch.ticks
 
-    executable = Executable(compile_graph(file.content, file.card.window, slots, this_machine(), with_clock))
+    executable = start(slots, with_clock)
     ticks = np.concatenate([executable.run(windows[call % len(windows)][None]) for call in range(CALLS)])
     ticks = ticks[:, : len(layers)]
     # The slowest calls were interrupted. A median would not do, as the clock of an Arm core is too coarse for it.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from llvmlite import ir
 
@@ -14,6 +16,9 @@ from runtime.engines.native.codegen.processors import Processor
 
 I32, I64, FLOAT, POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
 LONG_LOOP = 1000  # On a microcontroller, a loop of more turns is worth the flash that unrolling takes.
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,16 @@ def writing(function: ir.Function, processor: Processor, memory: Arena) -> Itera
         yield
     finally:
         _current.reset(token)
+
+
+def replaceable(kernel: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let a processor bring its own form of `kernel`, as a GPU does to share the work between its threads."""
+
+    @wraps(kernel)
+    def write(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        return current().processor.kernels.get(kernel.__name__, kernel)(*arguments, **keywords)
+
+    return write
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from operator import itemgetter
 
 from llvmlite import ir
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from runtime.engines.native.errors import support
 from runtime.engines.native.program import ALIGNMENT
 
+BYTE = ir.IntType(8)
 MAX_ARENA_BYTES = 1 << 30
 
 
@@ -21,10 +21,14 @@ class Buffer:
     argument: ir.Value | None = None  # Its address, if it is the caller's memory.
 
 
+Plan = tuple[dict[Buffer, int], int]  # Each buffer's offset, and the size of the arena.
+
+
 class Arena(ABC):
     """Knows in which steps each buffer is used, so that others can have its space in the rest."""
 
     alignment = ALIGNMENT
+    borders: tuple[int, ...] = ()  # No buffer lies across these offsets.
 
     def __init__(self) -> None:
         self.step = 0  # The node that is being compiled. Space changes hands only between nodes, so never in a loop.
@@ -44,22 +48,29 @@ class Arena(ABC):
         first, last = self.lifetimes.get(buffer, (self.step, self.step))
         self.lifetimes[buffer] = first, max(last, self.step)
 
-    def plan(self) -> tuple[dict[Buffer, int], int]:
-        """Return each buffer's offset and the arena's size, from the best of a few orders of placing them."""
-        sizes, spans = {each: self.capacity(each) for each in self.lifetimes}, self.lifetimes
-        by_size = sorted(sizes, key=lambda each: -sizes[each])
-        by_area = sorted(sizes, key=lambda each: sizes[each] * (spans[each][0] - spans[each][1] - 1))
-        offsets, size = min((self._place(order, sizes) for order in (by_size, by_area, list(sizes))), key=itemgetter(1))
+    def plan(self) -> Plan:
+        """Place the buffers in a few orders, and return the best plan."""
+        sizes = {each: self.capacity(each) for each in self.lifetimes}
+        offsets, size = min((self._place(order, sizes) for order in self._orders(sizes)), key=self._cost)
         support(size <= MAX_ARENA_BYTES, "a graph that needs over 1 GB per window")
         return offsets, size
 
-    def _place(self, order: list[Buffer], sizes: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+    def _orders(self, sizes: dict[Buffer, int]) -> list[list[Buffer]]:
+        spans = self.lifetimes
+        by_area = sorted(sizes, key=lambda each: sizes[each] * (spans[each][0] - spans[each][1] - 1))
+        return [sorted(sizes, key=lambda each: -sizes[each]), by_area, list(sizes)]
+
+    def _cost(self, plan: Plan) -> tuple[int, ...]:
+        return (plan[1],)
+
+    def _place(self, order: list[Buffer], sizes: dict[Buffer, int]) -> Plan:
         """Put each buffer in turn at the lowest offset that is free for its whole lifetime."""
         offsets: dict[Buffer, int] = {}
         for buffer in order:
             (first, last), offset = self.lifetimes[buffer], 0
             rivals = (each for each in offsets if self.lifetimes[each][0] <= last and first <= self.lifetimes[each][1])
-            for start, size in sorted((offsets[each], sizes[each]) for each in rivals):
+            taken = [(offsets[each], sizes[each]) for each in rivals] + [(border, 0) for border in self.borders]
+            for start, size in sorted(taken):
                 if start < offset + sizes[buffer]:
                     offset = max(offset, start + size)
             offsets[buffer] = offset
@@ -77,16 +88,16 @@ class Memory(Arena):
         self._in_arena: dict[Buffer, ir.GlobalVariable] = {}  # Each gets its value when all lifetimes are known.
 
     def address(self, builder: ir.IRBuilder, buffer: Buffer) -> ir.Value:
-        (*_, constants, arena), byte, word = builder.function.args, ir.IntType(8), ir.IntType(64)
+        constants, word = builder.function.args[-2], ir.IntType(64)
         if buffer.argument:
             return buffer.argument
         if buffer.constant:
-            return builder.gep(constants, [word(self._constant_offset(buffer))], source_etype=byte)
+            return builder.gep(constants, [word(self._constant_offset(buffer))], source_etype=BYTE)
         if buffer not in self._in_arena:
             offset = self._in_arena[buffer] = ir.GlobalVariable(builder.module, word, f"offset{len(self._in_arena)}")
             offset.global_constant, offset.linkage = True, "private"
         self.use(buffer)
-        return builder.gep(arena, [builder.load(self._in_arena[buffer])], source_etype=byte)
+        return self._locate(builder, builder.load(self._in_arena[buffer]))
 
     def finish(self) -> int:
         """Give every buffer its place, and return the arena's size."""
@@ -94,6 +105,9 @@ class Memory(Arena):
         for buffer, offset in offsets.items():
             self._in_arena[buffer].initializer = ir.IntType(64)(offset)
         return size
+
+    def _locate(self, builder: ir.IRBuilder, offset: ir.Value) -> ir.Value:
+        return builder.gep(builder.function.args[-1], [offset], source_etype=BYTE)
 
     def _constant_offset(self, buffer: Buffer) -> int:
         if buffer not in self._in_constants:

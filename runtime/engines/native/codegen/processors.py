@@ -1,7 +1,7 @@
 """All that differs between processors: the vector registers, and the instructions that multiply bytes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from llvmlite import ir
@@ -64,11 +64,13 @@ class Processor:
     registers: int  # that a matrix product may fill
     product: ByteProduct
     small_product: ByteProduct | None = None  # A quicker one that takes more memory, for small matrices.
+    is_gpu: bool = False
+    kernels: Mapping[str, Callable] = field(default_factory=dict)  # Its own forms of `replaceable` kernels, by name.
 
     @property
     def is_microcontroller(self) -> bool:
         """Whether it has no vectors, and keeps integers in a few general registers."""
-        return self.lanes == 1
+        return self.lanes == 1 and not self.is_gpu
 
 
 def _fused(name: str, activations: str) -> ByteProduct:

@@ -24,14 +24,14 @@ from runtime.engines.native.codegen.function import (
     Position,
     current,
     loops,
+    replaceable,
     unrolled,
 )
-from runtime.engines.native.codegen.memory import Buffer
+from runtime.engines.native.codegen.memory import BYTE, Buffer
 from runtime.engines.native.codegen.processors import intrinsic
 from runtime.engines.native.codegen.vector import ROUNDER, Vector, first_lanes, splat, vector_of
 from runtime.engines.native.errors import UnsupportedGraph, require, support
 
-BYTE = ir.IntType(8)
 ELEMENTS = {"float32": FLOAT, "int32": I32, "int16": ir.IntType(16), "uint8": BYTE, "int8": BYTE}
 MAX_ELEMENTS = 1 << 26
 MAX_FUSED_VIEWS = 16
@@ -171,12 +171,12 @@ class View(Tensor):
     def read(self, place: Place, kind: ir.Type | None = None) -> ir.Value:
         """Read the element at `place`, or the four bytes there as one value of `kind`."""
         pointer = self.pointer(place, 4 if kind else self.array.itemsize)
-        return current().builder.load(pointer, typ=kind or self._element, align=1)
+        return current().builder.load(pointer, typ=kind or self._element, align=self._alignment)
 
     def write(self, place: Place, value: ir.Value) -> None:
         """Write an element, or a vector of them, at `place`."""
         pointer = self.pointer(place, getattr(value.type, "count", 1) * self.array.itemsize)
-        current().builder.store(value, pointer, align=1)
+        current().builder.store(value, pointer, align=self._alignment)
 
     def load_raw(self, place: Place, count: int) -> ir.Value:
         """Read like `load`, but leave the elements in their own type."""
@@ -203,9 +203,11 @@ class View(Tensor):
 
     def store(self, place: Place, count: int, x: Vector) -> None:
         """Write the first `count` lanes along the last axis, which must be dense. Integers are rounded, not clipped."""
-        support(self._element is not I32, "results in int32")
         builder, lanes = current().builder, x.value
-        if self._element is not FLOAT:
+        if self._element is I32:
+            support(current().processor.is_gpu, "results in int32")  # There they are indices, which a float holds.
+            lanes = builder.fptosi(lanes, vector_of(I32))
+        elif self._element is not FLOAT:
             was_integer = getattr(lanes, "opname", "") == "sitofp" and lanes.operands[0].type == vector_of(I32)
             integers = lanes.operands[0] if was_integer else builder.bitcast((x + ROUNDER).value, vector_of(I32))
             lanes = builder.trunc(integers, vector_of(self._element))
@@ -225,6 +227,10 @@ class View(Tensor):
     def _element(self) -> ir.Type:
         support(self.dtype.name in ELEMENTS, f"arithmetic in {self.dtype.name}")
         return ELEMENTS[self.dtype.name]
+
+    @property
+    def _alignment(self) -> int:
+        return self.array.itemsize if current().processor.is_gpu else 1  # A GPU would otherwise move single bytes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,7 +286,12 @@ def assign(target: Tensor, source: Tensor) -> None:
     # The longest rows that both can be read in waste the fewest lanes.
     shapes = ((*target.shape[:axis], -1) for axis in range(len(target.shape) + 1))
     shape = next(each for each in shapes if target.can_reshape(*each) and source.can_reshape(*each))
-    rows, source = target.reshape(*shape).stored(), source.reshape(*shape)
+    fill_rows(target.reshape(*shape).stored(), source.reshape(*shape))
+
+
+@replaceable
+def fill_rows(rows: View, source: Tensor) -> None:
+    """Compute `source` into `rows` of the same shape."""
     lanes = current().processor.lanes if rows.is_dense() else 1
     for outer in loops(rows.shape[:-1]):
         for start, count in unrolled(rows.shape[-1], lanes, 16 if rows.size > LONG_LOOP else 1):

@@ -11,7 +11,17 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from runtime.engines.native.codegen.function import FLOAT, I32, Variable, current, loops, spans, unrolled, zigzag
+from runtime.engines.native.codegen.function import (
+    FLOAT,
+    I32,
+    Variable,
+    current,
+    loops,
+    replaceable,
+    spans,
+    unrolled,
+    zigzag,
+)
 from runtime.engines.native.codegen.processors import PORTABLE
 from runtime.engines.native.codegen.tensor import Tensor, View, allocate, apply, constant
 from runtime.engines.native.codegen.vector import Vector, splat, vector_of
@@ -32,10 +42,20 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Multiply [..., m, k] by [..., k, n] in float32. Leading axes are broadcast."""
     support(len(a.shape) > 1 and len(b.shape) > 1, "a matrix product with a vector")
     support(a.dtype == b.dtype == np.float32, "a float product of other types")
+    require(a.shape[-1] == b.shape[-2], "the shapes of a matrix product do not match")
+    return float_product(a, b) if a.shape[-1] > 1 else apply(operator.mul, a, b)
+
+
+@replaceable
+def repeated_product(matrix: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a function that multiplies rows by `matrix`, for a loop that follows to call at each turn."""
+    return lambda rows: matmul(rows, matrix)
+
+
+@replaceable
+def float_product(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply as `matmul` does, once that has checked the operands."""
     (rows, depth), columns, lanes = a.shape[-2:], b.shape[-1], current().processor.lanes
-    require(depth == b.shape[-2], "the shapes of a matrix product do not match")
-    if depth == 1:
-        return apply(operator.mul, a, b)
     batch, b = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.stored()
     if b.buffer.constant and (diagonal := _block_diagonal(b.value)) is not None:
         kernels = diagonal.reshape(columns, -1)

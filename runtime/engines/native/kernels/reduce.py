@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from runtime.engines.native.codegen.function import LONG_LOOP, Variable, current, loop, loops, spans
+from runtime.engines.native.codegen.function import LONG_LOOP, Variable, current, loop, loops, replaceable, spans
 from runtime.engines.native.codegen.tensor import Tensor, allocate, apply
 from runtime.engines.native.codegen.vector import Vector, first_lanes, maximum, minimum, where
 
@@ -29,10 +29,18 @@ def reduce(x: Tensor, reduction: Reduction, axes: Sequence[int] = (-1,)) -> Tens
     kept = [axis for axis in range(len(x.shape)) if axis not in reduced]
     shape = [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
     rows = x.transpose(*kept, *reduced).reshape(*([length for length in shape if length > 1] or [1]), -1)
-    if rows.shape[-1] == 1:
-        return x
-    across = rows.shape[-2] > 1 and rows.is_dense(-2) and not rows.is_dense(-1)
-    return (_across_rows(rows.swap(), reduction) if across else _along_rows(rows, reduction)).reshape(*shape)
+    return reduce_rows(rows, reduction).reshape(*shape) if rows.shape[-1] > 1 else x
+
+
+@replaceable
+def reduce_rows(x: Tensor, reduction: Reduction) -> Tensor:
+    """Turn [..., rows, n] into [..., rows]."""
+    return _across_rows(x.swap(), reduction) if has_adjacent_rows(x) else _along_rows(x, reduction)
+
+
+def has_adjacent_rows(x: Tensor) -> bool:
+    """Tell whether neighbours in memory belong to different rows of `x` [..., rows, n]."""
+    return x.shape[-2] > 1 and x.is_dense(-2) and not x.is_dense(-1)
 
 
 def mean(x: Tensor, axes: Sequence[int] = (-1,)) -> Tensor:

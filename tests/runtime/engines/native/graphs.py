@@ -268,3 +268,32 @@ def forest(g, features):
 def trees(g):
     x = g("Min", g.input(g.size(1, 30)), 1.0)
     return [g("ai.onnx.ml.TreeEnsemble", x, **forest(g, g.window))]
+
+
+def look_ups(g):
+    rows, length = g.size(1, 5), g.size(2, 700)
+    x = g.input(rows, length)
+    sides = g.random.integers(-length, length, (2, rows, length)).astype(np.int32)
+    following = g("Where", g("Less", g("Gather", x, g.random.permutation(length), axis=2), 0.0), *sides)
+    reached = g("Gather", following, g.random.integers(0, length, g.size(1, 40)), axis=2)
+    reached = g("GatherElements", following, g("GatherElements", following, reached, axis=2), axis=2)
+    return g("GatherElements", g("Abs", x), reached, axis=2), g("Gather", g.normal(length, 3), reached)
+
+
+def long_rows(g):
+    rows, length = g.size(1, 9), g.size(600, 20_000)
+    x = g.input(rows, length)
+    return g("ReduceMean", x, [2]), g("ReduceMax", x, [1]), g("MatMul", x, g.normal(length, 5, scale=length**-0.5))
+
+
+def wide_lstm(g):
+    hidden = 16 * g.random.integers(5, 10).item()
+    x = g("Transpose", g.input(3, 8), perm=[1, 0, 2])
+    matrices = (g.normal(1, 4 * hidden, each, scale=0.1) for each in (8, hidden))
+    _, last = g("LSTM", x, *matrices, g.normal(1, 8 * hidden), hidden_size=hidden, outputs=2)
+    return [g("Reshape", last, [-1, hidden])]
+
+
+CPU_ONLY = ("attention", "integer", "stock_quantizers", "trees")
+GPU_FAMILIES = {name: each for name, each in FAMILIES.items() if not name.startswith(CPU_ONLY)}
+GPU_FAMILIES |= {each.__name__: each for each in (look_ups, long_rows, wide_lstm)}

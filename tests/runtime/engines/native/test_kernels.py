@@ -26,10 +26,10 @@ def on_this_machine(content, windows, classes):
     return Executable(compile_graph(content, windows.shape[1], classes, this_machine())).run(windows)
 
 
-def assert_agrees(family, seed, run):
+def assert_agrees(family, seed, run, families=FAMILIES, count=9):
     g = Graph([seed, *family.encode()])
-    content = g.finish(*FAMILIES[family](g))
-    windows = g.normal(9, g.window)
+    content = g.finish(*families[family](g))
+    windows = g.normal(count, g.window)
     expected = on_onnx_runtime(content, windows)
     tolerance = 0 if family in EXACT else 2e-5
     answers = run(content, windows, expected.shape[1])
