@@ -1,5 +1,6 @@
 """Times our files beside the peers, interleaved, with each one's accuracy beside its times."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
@@ -33,7 +34,7 @@ from train.reports.plots import panels, png
 from train.runs import locked
 
 OURS = "powerrt"
-ACCURACY_WINDOWS = 1000
+ACCURACY_WINDOWS, SCORED_BATCH = 1000, 64
 CROSSOVER_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 
 
@@ -49,7 +50,7 @@ class Plan(NamedTuple):
 
 PLANS = {
     "cpu": Plan(cpu_peers, (1, 64), ("float32", "int8"), "int8", peer_chunk=16),
-    "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16"), "float32"),
+    "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32",), "float32"),
     "tensorrt": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16", "int8"), "float32"),
 }
 
@@ -89,7 +90,7 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
         for runner, predict in runners.items():
             medians = {batch: by_runner[runner] for batch, by_runner in times.items()}
             engine = ours[runner].engine.description if runner in ours else None
-            accuracy = evaluate(Scorer(predict, fitted.card), test).accuracy
+            accuracy = evaluate(Scorer(_at_timed_size(predict), fitted.card), test).accuracy
             entries[runner] = Entry(name, runner, accuracy, medians, engine)
         headline = f"{OURS} {plan.headline}"
         if ours[headline].engine.description.startswith("native"):
@@ -102,6 +103,16 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
             wins = (batch for batch, timing in timings if timing["gpu"].p50_us < timing["cpu"].p50_us)
             entries[headline].overtakes_cpu_at = next(wins, None)
     return list(entries.values())
+
+
+def _at_timed_size(predict: Predict) -> Predict:
+    """Fill batches up to a size that was timed, since a peer compiles again for every other."""
+
+    def run(rows: Floats) -> Floats:
+        batches = np.resize(rows, (math.ceil(len(rows) / SCORED_BATCH), SCORED_BATCH, rows.shape[1]))
+        return np.concatenate([predict(batch).copy() for batch in batches])[: len(rows)]
+
+    return run
 
 
 def _median_times(

@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.peers.features import numpy_features, torch_features
 from bench.peers.graphs import StockModule, quantized, with_head
-from bench.peers.runners import as_cuda_graph, on_onnx_runtime, on_openvino, on_our_cuda_engine, openvino_precisions
+from bench.peers.runners import on_onnx_runtime, on_openvino, on_our_cuda_engine, on_pytorch, openvino_precisions
 from runtime import Predict
 from train.data import Windows
 from train.models.estimator import EstimatorHead
@@ -50,18 +50,11 @@ def gpu_peers(fitted: FittedModel, train: Windows) -> dict[str, Predict]:
     """Return the GPU's peers by name, from host array to host array. They leave forests and SVMs on the CPU."""
     card = fitted.card
     if not isinstance(fitted.encoder, Network):
-        features, head = torch_features(card.rate_hz), stock_head(fitted)
-        return {
-            "PyTorch CUDA features + skl2onnx": chain(as_numpy_function(features, "cuda"), head),
-            "PyTorch CUDA graph of the features + skl2onnx": chain(as_cuda_graph(features), head),
-            "NumPy + skl2onnx": chain(numpy_features(card.rate_hz), head),
-        }
-    stock, module = stock_onnx(StockModule(fitted), card.window), StockModule(fitted).cuda()
-    peers = {
-        "PyTorch CUDA": as_numpy_function(module, "cuda"),
-        "PyTorch CUDA graph": as_cuda_graph(module),
-        "ONNX Runtime CUDA graph": on_our_cuda_engine(stock, card),
-    }
+        features = {f"{name} features": run for name, run in on_pytorch(torch_features(card.rate_hz)).items()}
+        features["NumPy"] = numpy_features(card.rate_hz)
+        return {f"{name} + skl2onnx": chain(run, stock_head(fitted)) for name, run in features.items()}
+    stock = stock_onnx(StockModule(fitted), card.window)
+    peers = on_pytorch(StockModule(fitted).cuda()) | {"ONNX Runtime CUDA graph": on_our_cuda_engine(stock, card)}
     if isinstance(fitted.head, EstimatorHead):
         stock, peers = with_head(stock, fitted), {name: chain(run, stock_head(fitted)) for name, run in peers.items()}
     return peers | {"ONNX Runtime CUDA": on_onnx_runtime(stock, CUDA)}

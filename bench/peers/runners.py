@@ -5,6 +5,7 @@ Those are one thread, shapes that are fixed beforehand, buffers that are bound o
 
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +19,7 @@ from runtime import Card, Model, Predict
 from runtime.engines import cuda
 from runtime.engines.onnxruntime_cpu import CPU, open_session, session_options
 from runtime.model_file import ModelFile
+from train.models.networks.modules import as_numpy_function
 
 
 def on_onnx_runtime(model: onnx.ModelProto, provider: str = CPU, output: int = -1) -> Predict:
@@ -52,7 +54,16 @@ def on_our_cuda_engine(model: onnx.ModelProto, card: Card) -> Predict:
     return Model(file.card, cuda.start(file, 1), card.model).predict
 
 
-def as_cuda_graph(function: Callable[[torch.Tensor], torch.Tensor]) -> Predict:
+def on_pytorch(function: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, Predict]:
+    """Return, by name, the ways in which PyTorch runs `function` on a GPU."""
+    ways = {"PyTorch CUDA": as_numpy_function(function, "cuda"), "PyTorch CUDA graph": _as_cuda_graph(function)}
+    if find_spec("triton"):  # PyTorch's compiler writes its kernels with this.
+        torch.compiler.reset()  # It stops compiling a function after a few shapes, and all networks share one.
+        ways["PyTorch compiled CUDA graph"] = _as_cuda_graph(torch.compile(function, dynamic=False))
+    return ways
+
+
+def _as_cuda_graph(function: Callable[[torch.Tensor], torch.Tensor]) -> Predict:
     """Return a PyTorch function as one that replays a CUDA graph, between pinned buffers."""
 
     @torch.inference_mode()

@@ -71,7 +71,7 @@ def test_a_gpu_is_accepted_only_if_an_engine_builds_for_it(capability, monkeypat
         return True
 
     monkeypatch.setattr(tensorrt, "builder_config", for_this_gpu)
-    monkeypatch.setattr(tensorrt, "find_gpu", lambda: Gpu("a card", capability, None))
+    monkeypatch.setattr(tensorrt, "find_gpu", lambda: Gpu("a card", capability, 0, None))
     builds = succeeds(tensorrt.build_plan, small_export("cnn", "float16", "tensorrt").content, 7500)
     assert succeeds(tensorrt.check) == builds == (capability != "7.5")
 
