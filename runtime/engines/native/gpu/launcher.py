@@ -4,53 +4,48 @@ import numpy as np
 
 from firmware_bridge import Floats
 from runtime.engines import Layer, check_finite
-from runtime.engines.cuda_driver import MAX_BATCH, Resources, call, driver, find_gpu
+from runtime.engines.cuda_driver import MAX_BATCH, MAX_PINNED_BATCH, Resources, call, driver, find_gpu
 from runtime.engines.native.program import KERNEL, THREADS, Program
 from runtime.model_file import ModelFile
 
 
 class Launcher:
-    """The engine on a GPU. The kernel reads its windows from the host's memory, and writes its answers there."""
+    """The engine on a GPU. The kernel writes its answers to the host's memory, and reads a few windows from there."""
 
     max_batch = MAX_BATCH
 
     def __init__(self, program: Program, description: str) -> None:
         self.description, self._resources, cuda = description, (resources := Resources()), driver()
         module = resources.own("cuModuleUnload", "cuModuleLoadData", program.code + b"\0")
-        self._kernel, self._shared_bytes = call("cuModuleGetFunction", module, KERNEL.encode()), program.shared_bytes
+        self._kernel = call("cuModuleGetFunction", module, KERNEL.encode())
         limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call("cuFuncSetAttribute", self._kernel, limit, program.shared_bytes)
         self._stream = resources.own("cuStreamDestroy", "cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._samples, self._answers = (resources.pinned(MAX_BATCH, n) for n in (program.window, program.classes))
-        sizes = len(program.constants), MAX_BATCH * program.arena_bytes
-        constants, arenas = (resources.own("cuMemFree", "cuMemAlloc", max(size, 1)) for size in sizes)
+        self._samples = resources.pinned(MAX_PINNED_BATCH, program.window)
+        self._answers = resources.pinned(MAX_BATCH, program.classes)
+        sizes = 4 * MAX_BATCH * program.window, len(program.constants), MAX_BATCH * program.arena_bytes
+        self._on_gpu, constants, arenas = (resources.own("cuMemFree", "cuMemAlloc", max(size, 1)) for size in sizes)
         call("cuMemcpyHtoDAsync", constants, program.constants, len(program.constants), self._stream)
-        self._arguments = np.uint64([self._samples.ctypes.data, self._answers.ctypes.data, int(constants), int(arenas)])
-        self._pointers = np.uint64(self._arguments.ctypes.data + 8 * np.arange(4))
-        self._address = self._pointers.ctypes.data
+        # The driver takes the address of a list of the arguments' addresses. The first argument changes.
+        self._arguments = np.array([0, self._answers.ctypes.data, int(constants), int(arenas)], np.uint64)
+        self._addresses = (self._arguments.ctypes.data + 8 * np.arange(4)).astype(np.uint64)
+        self._launch = 1, 1, THREADS, 1, 1, program.shared_bytes, self._stream, self._addresses.ctypes.data, 0
+        self._pinned_address = self._samples.ctypes.data
 
     def run(self, windows: Floats) -> Floats:
         """Compute the probabilities [n, classes] of `windows` [n, window]."""
         count = len(windows)
-        self._samples[:count] = windows
         call("cuCtxSetCurrent", self._resources.context)
-        call(
-            "cuLaunchKernel",
-            self._kernel,
-            count,
-            1,
-            1,
-            THREADS,
-            1,
-            1,
-            self._shared_bytes,
-            self._stream,
-            self._address,
-            0,
-        )
+        if count <= MAX_PINNED_BATCH:
+            self._samples[:count], self._arguments[0] = windows, self._pinned_address
+        else:
+            call("cuMemcpyHtoDAsync", self._on_gpu, windows.ctypes.data, windows.nbytes, self._stream)
+            self._arguments[0] = int(self._on_gpu)
+        call("cuLaunchKernel", self._kernel, count, *self._launch)
         call("cuStreamSynchronize", self._stream)
-        check_finite(self._answers[:count])  # A GPU file carries a bad sample into its answer.
-        return self._answers[:count].copy()
+        answers = self._answers[:count].copy()
+        check_finite(answers)  # A GPU file carries a bad sample into its answer.
+        return answers
 
     @staticmethod
     def time_layers(file: ModelFile, windows: Floats) -> list[Layer]:

@@ -20,6 +20,7 @@ from runtime.engines.native.program import THREADS
 
 QUAD = 4  # One instruction moves this many floats, if their address is a multiple of their size.
 MAX_HEIGHT = 10
+SCHEDULERS, WAIT = 4, 20  # A multiprocessor's warp schedulers, and the cycles that a term waits for its weights.
 # A repeated product is shared between this many threads per column, each with this many rows in its registers.
 REPEATED_PARTS, HELD_ROWS = 4, 24
 
@@ -112,10 +113,12 @@ def _tiling(matrices: int, rows: int, depth: int, quads: int) -> tuple[int, int]
     def cycles(tiling: tuple[int, int]) -> float:
         height, parts = tiling
         tasks, terms = matrices * math.ceil(rows / height) * parts * quads, math.ceil(depth / parts)
-        all_warps = math.ceil(tasks / WARP) * max(height, height / 2 + QUAD) * 1.2
-        one_warp = math.ceil(tasks / THREADS) * (QUAD * height + 30)
+        warps = math.ceil(tasks / WARP)
+        loading = warps * (height / 2 + QUAD)
+        # The warps of a scheduler take turns, and a lone one has nothing to hide its waits behind.
+        computing = math.ceil(warps / SCHEDULERS) * ((QUAD + 0.25) * height + 2) + math.ceil(tasks / THREADS) * WAIT
         joining = 150 + tasks * height / 2 if parts > 1 else 0
-        return terms * max(all_warps, one_warp) + joining
+        return terms * max(loading, computing) + joining
 
     heights, splits = range(1, min(rows, MAX_HEIGHT) + 1), [1 << bit for bit in range(depth.bit_length())]
     return min(product(heights, splits), key=cycles)
