@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from runtime.engines.native.codegen.tensor import MAX_ELEMENTS, Place, Shape, Te
 from runtime.engines.native.codegen.vector import Vector, where
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.gpu.reduce import as_index
-from runtime.engines.native.operators import OPERATORS
+from runtime.engines.native.operators import elementwise, shapes
 
 MAX_EXACT = 1 << 24  # Integers are held as floats while they are in a register.
 
@@ -54,7 +55,7 @@ class Lookup(Tensor):
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     """Take whole slices of `x` along `axis`."""
     if not indices.shape:
-        return OPERATORS["Gather"](x, indices, axis=axis)
+        return cast(Tensor, shapes.OPERATORS["Gather"](x, indices, axis=axis))
     axis = range(len(x.shape))[axis]
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     spread = x[(*[slice(None)] * (axis + 1), *[None] * (len(indices.shape) - 1))]
@@ -72,7 +73,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def choose(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     """Do as the operator Where, also between two tables of indices."""
     if chosen.dtype == np.float32:
-        return OPERATORS["Where"](condition, chosen, otherwise)
+        return elementwise.OPERATORS["Where"](condition, chosen, otherwise)
     support(chosen.dtype == otherwise.dtype == np.int32, "this form of 'Where'")
     support(max(np.abs(each.value).max() for each in (chosen, otherwise)) <= MAX_EXACT, "indices this large")
     return apply(lambda truth, a, b: where(truth.compare(">", 0), a, b), condition, chosen, otherwise, dtype=np.int32)
