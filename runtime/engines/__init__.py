@@ -14,7 +14,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from firmware_bridge import Floats, UserError
-from runtime.engines.onnxruntime_import import WouldAbort
 from runtime.model_file import ModelFile
 
 
@@ -113,8 +112,9 @@ def start_default_engine(target: str, file: ModelFile, threads: int) -> Engine:
         if not (fallback := ENGINES[name].fallback):
             raise
         try:
-            engine = start_engine(fallback, file, threads)
-        except WouldAbort as crash:
-            raise WouldAbort(f"{reason}. Without that, {crash}") from None
+            check_engine(fallback)
+        except UserError as error:
+            raise type(error)(f"{reason}. Without that, {error}") from None
+        engine = start_engine(fallback, file, threads)
         engine.description += f" ({reason})"
         return engine

@@ -1,4 +1,4 @@
-"""What the CUDA and TensorRT engines share: the GPU, pinned buffers, a stream, and one CUDA graph per batch size."""
+"""What the GPU's engines share: the driver, its memory, and for those that launch many kernels, CUDA graphs."""
 
 import ctypes
 import weakref
@@ -162,6 +162,7 @@ class GpuEngine:
 
 
 def _release(context: Any, resources: list[tuple[str, Any]]) -> None:
-    call("cuCtxSetCurrent", context)
+    """Ignore failures: after an error, a GPU refuses every call, and that error has been reported."""
+    driver().cuCtxSetCurrent(context)
     for release, resource in reversed(resources):
-        call(release, resource)
+        getattr(driver(), release)(resource)

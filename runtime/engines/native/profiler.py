@@ -9,7 +9,7 @@ from firmware_bridge import Floats
 from runtime.engines import Engine, Layer
 from runtime.engines.native.codegen.function import FLOAT, I64, current
 from runtime.engines.native.codegen.processors import intrinsic
-from runtime.engines.native.codegen.tensor import Tensor, View, allocate
+from runtime.engines.native.codegen.tensor import Tensor, View, allocate, assign, constant
 from runtime.engines.native.compiler import Compute
 from runtime.model_file import ModelFile
 
@@ -47,6 +47,7 @@ class _Stopwatch:
     def __init__(self, ticks: View) -> None:
         self.ticks, self.layers = ticks, list[Layer]()
         self._waiting: dict[str, list[str]] = {}  # The operators that each value has yet to run.
+        assign(ticks, constant(0, np.float32))  # Not every column is used.
         self._restart()
 
     def after_node(self, node: onnx.NodeProto, result: Tensor) -> None:

@@ -17,11 +17,11 @@ class Program(Struct, frozen=True):
 
         void predict(float *windows, float *answers, char *constants, char *arenas)
 
-    which takes one block of `THREADS` per window. Each block has `shared_bytes`, and its own `arena_bytes` of `arenas`.
+    which takes one block of `THREADS` per window. Each has `shared_bytes`, and also `arena_bytes` of `arenas`.
     """
 
     code: bytes
-    entry: int  # The offset in `code`.
+    entry: int  # The offset in `code`, on a CPU.
     constants: bytes
     arena_bytes: int
     processor: str  # The name of the form of vector code.

@@ -45,7 +45,7 @@ def test_the_native_engine_needs_no_onnx_runtime(aborting):
     "command",
     [
         "powerrt --demo --engine onnxruntime",
-        "powerrt --demo --target cuda",
+        "powerrt --demo --engine cuda",
         "train",
         "export",
         "bench",

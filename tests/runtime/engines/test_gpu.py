@@ -12,9 +12,9 @@ from runtime.engines import ENGINES, check_engine
 from runtime.engines.cuda_driver import find_gpu
 from runtime.engines.native.gpu.compiler import compile_graph
 from runtime.engines.native.gpu.launcher import Launcher
-from tests.runtime.engines.native.graphs import GPU_FAMILIES
+from tests.runtime.engines.native.graphs import GPU_FAMILIES, Graph
 from tests.runtime.engines.native.test_engine import assert_agree
-from tests.runtime.engines.native.test_kernels import assert_agrees
+from tests.runtime.engines.native.test_kernels import assert_agrees, on_onnx_runtime
 from tests.support import events, run, saved, small_export, small_run
 from train.models import MODELS
 
@@ -61,7 +61,7 @@ class TestNativeEngine:
     @pytest.mark.parametrize("family", GPU_FAMILIES)
     def test_kernels_agree_with_onnx_runtime(self, engine, family):
         def launch(shared_limit, content, windows, classes):
-            return Launcher(compile_graph(content, windows.shape[1], classes, shared_limit), "").run(windows)
+            return Launcher(compile_graph(content, windows.shape[1], classes, shared_limit)).run(windows)
 
         for seed, shared_limit in enumerate([find_gpu().shared_bytes, 4096] * 2):
             assert_agrees(family, seed, partial(launch, shared_limit), GPU_FAMILIES)
@@ -78,6 +78,15 @@ class TestNativeEngine:
         orders = [np.arange(count) % len(windows) for count in (2, 17, 64, 255, 700)]
         with ThreadPoolExecutor(2) as callers:
             assert all(callers.map(lambda order: np.array_equal(on_gpu.predict(windows[order]), alone[order]), orders))
+
+    def test_a_graph_that_needs_much_memory_takes_fewer_windows(self, engine):
+        g = Graph()
+        x = g("Tanh", g("Mul", g.input(1, 1000), g.normal(2000, 1)))
+        content = g.finish(g("ReduceMax", x, [1, 2]), g("ReduceMin", x, [1, 2]))
+        launcher = Launcher(compile_graph(content, 1000, 2, find_gpu().shared_bytes))
+        windows = g.normal(launcher.max_batch, 1000, scale=0.01)
+        assert 8 * len(windows) <= 270
+        assert launcher.run(windows) == pytest.approx(on_onnx_runtime(content, windows), abs=1e-5)
 
     def test_the_commands_run_on_it(self, engine, folder):
         path = saved(small_export("cnn", target="cuda"), folder / "model.onnx")

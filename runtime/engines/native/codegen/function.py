@@ -51,7 +51,7 @@ def replaceable(kernel: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @wraps(kernel)
     def write(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return current().processor.kernels.get(kernel.__name__, kernel)(*arguments, **keywords)
+        return current().processor.kernels.get(write, kernel)(*arguments, **keywords)
 
     return write
 

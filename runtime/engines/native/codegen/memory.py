@@ -31,7 +31,7 @@ class Arena(ABC):
     borders: tuple[int, ...] = ()  # No buffer lies across these offsets.
 
     def __init__(self) -> None:
-        self.step = 0  # The node that is being compiled. Space changes hands only between nodes, so never in a loop.
+        self.step = 0  # It rises with each node. Space changes hands between steps, so it never rises in a loop.
         self.lifetimes: dict[Buffer, tuple[float, float]] = {}  # The first and the last step.
 
     @abstractmethod

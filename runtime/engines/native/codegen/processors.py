@@ -65,7 +65,7 @@ class Processor:
     product: ByteProduct
     small_product: ByteProduct | None = None  # A quicker one that takes more memory, for small matrices.
     is_gpu: bool = False
-    kernels: Mapping[str, Callable] = field(default_factory=dict)  # Its own forms of `replaceable` kernels, by name.
+    kernels: Mapping[Callable, Callable] = field(default_factory=dict)  # Its own forms of `replaceable` kernels.
 
     @property
     def is_microcontroller(self) -> bool:

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import onnx
 from llvmlite import ir
 
 from runtime.engines.native.codegen.function import FLOAT, I32, POINTER, current, writing
 from runtime.engines.native.codegen.processors import PORTABLE, Processor
-from runtime.engines.native.codegen.tensor import View, assign
+from runtime.engines.native.codegen.tensor import View, assign, fill_rows
 from runtime.engines.native.compiler import Compute, Machine, argument, optimised, reporting_damage
 from runtime.engines.native.errors import require
-from runtime.engines.native.gpu import lookup, matmul, reduce, threads
+from runtime.engines.native.gpu import half, lookup, matmul, reduce, threads
 from runtime.engines.native.gpu.memory import BlockMemory
+from runtime.engines.native.kernels.matmul import float_product, repeated_product
+from runtime.engines.native.kernels.reduce import reduce_rows
 from runtime.engines.native.lowering import lower as lower_with
 from runtime.engines.native.operators import OPERATORS as CPU_OPERATORS
 from runtime.engines.native.operators import Operator, quantized
@@ -21,8 +22,13 @@ from runtime.engines.native.operators.reductions import top_k
 from runtime.engines.native.program import KERNEL, THREADS, Program
 
 PTX = Machine("nvptx64-nvidia-cuda", "sm_52", "")  # The driver compiles this for the GPU that it has, and keeps that.
-KERNELS: list[Callable] = [threads.fill_rows, reduce.reduce_rows, matmul.float_product, matmul.repeated_product]
-GPU = Processor("CUDA", (), 1, 0, PORTABLE.product, is_gpu=True, kernels={each.__name__: each for each in KERNELS})
+KERNELS: dict[Callable, Callable] = {
+    fill_rows: threads.fill_rows,
+    reduce_rows: reduce.reduce_rows,
+    float_product: matmul.float_product,
+    repeated_product: matmul.repeated_product,
+}
+GPU = Processor("CUDA", (), 1, 0, PORTABLE.product, is_gpu=True, kernels=KERNELS)
 # Integer products and the operators from outside the standard set have loops for one thread only.
 OPERATORS: dict[str, Operator] = {
     **{name: each for name, each in CPU_OPERATORS.items() if "." not in name and name not in quantized.OPERATORS},
@@ -31,6 +37,7 @@ OPERATORS: dict[str, Operator] = {
     "GatherElements": lookup.gather_elements,
     "TopK": partial(top_k, reduce.sort),
     "Where": lookup.choose,
+    half.ROUND: half.round_to_half,
 }
 lower = partial(lower_with, operators=OPERATORS)
 
@@ -45,11 +52,11 @@ def compile_graph(content: bytes, window: int, classes: int, shared_limit: int, 
     with reporting_damage(), writing(kernel, GPU, memory):
         samples, answers = map(_own_row, kernel.args, (window, classes))
         # The samples lie in the host's memory, so they are read only once.
-        output = compute(_widened(onnx.load_from_string(content)), samples.copy())
+        output = compute(half.widened(onnx.load_from_string(content)), samples.copy())
         require(output.shape == answers.shape, "it does not map windows to one probability per class")
         assign(answers, output)
         current().builder.ret_void()
-    shared_bytes, global_bytes = memory.finish_both()
+    global_bytes, shared_bytes = memory.finish(), memory.shared_bytes
     return Program(assemble(module), 0, bytes(memory.constants), global_bytes, GPU.name, window, classes, shared_bytes)
 
 
@@ -62,16 +69,3 @@ def assemble(module: ir.Module) -> bytes:
 def _own_row(rows: ir.Value, length: int) -> View:
     block = threads.special_register("ctaid.x")
     return argument(current().builder.gep(rows, [block], source_etype=ir.ArrayType(FLOAT, length)), (1, length))
-
-
-def _widened(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Turn float16 into float32, in which these kernels are no slower."""
-    attributes = [each for node in model.graph.node for each in node.attribute]
-    for tensor in (*model.graph.initializer, *(each.t for each in attributes)):
-        if tensor.data_type == onnx.TensorProto.FLOAT16 and tensor.data_location != onnx.TensorProto.EXTERNAL:
-            values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
-    for each in attributes:
-        if (each.name, each.i) == ("to", onnx.TensorProto.FLOAT16):
-            each.i = onnx.TensorProto.FLOAT
-    return model

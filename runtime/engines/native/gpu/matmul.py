@@ -57,7 +57,7 @@ def repeated_product(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     shape = REPEATED_PARTS, columns // QUAD
     if depth % (REPEATED_PARTS * QUAD) or columns % QUAD or math.prod(shape) > THREADS:
         return lambda rows: matmul(rows, matrix)
-    current().memory.step += 1  # The space of the layer's input is free by now.
+    current().memory.step += 1  # This frees the space of the layer's input, which is safe as no loop has begun.
     weights = constant(matrix.value.reshape(REPEATED_PARTS, -1, columns))
     part, quad = unravel(at_most(thread(), math.prod(shape) - 1), shape)
     if weights.shape[1] > HELD_ROWS:
@@ -108,7 +108,7 @@ def _add_products(totals: Row, factors: Row, rows: list[Row]) -> Row:
 
 
 def _tiling(matrices: int, rows: int, depth: int, quads: int) -> tuple[int, int]:
-    """Return the height of a tile and the parts of a sum that take the fewest cycles, by a rough count."""
+    """Return the height of a tile and the parts of a sum that take the fewest cycles, by an estimate of those."""
 
     def cycles(tiling: tuple[int, int]) -> float:
         height, parts = tiling

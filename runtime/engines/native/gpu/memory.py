@@ -1,4 +1,4 @@
-"""A block's arena. It begins in shared memory, and what does not fit there lies in the GPU's slower, global memory."""
+"""Where a block's buffers lie: in its shared memory, or if that is full, in the GPU's slower, global memory."""
 
 from llvmlite import ir
 
@@ -17,19 +17,19 @@ class BlockMemory(Memory):
     def __init__(self, module: ir.Module, limit: int) -> None:
         super().__init__()
         self.limit = limit - limit % ALIGNMENT
-        self.borders = (self.limit,)
+        self.borders, self.shared_bytes = (self.limit,), 0
         self.reread: set[Buffer] = set()  # The values of these are each read many times.
         self._shared = ir.GlobalVariable(module, ir.ArrayType(BYTE, 0), "shared", SHARED)
         self._shared.align = ALIGNMENT
         self._global_bytes = ir.GlobalVariable(module, I64, "global_bytes")
         self._global_bytes.global_constant, self._global_bytes.linkage = True, "private"
 
-    def finish_both(self) -> tuple[int, int]:
-        """Give every buffer its place, and return the bytes of shared and of global memory that a block needs."""
-        size = self.finish()
-        shared_bytes = min(size, self.limit)
-        self._global_bytes.initializer = I64(size - shared_bytes)
-        return shared_bytes, size - shared_bytes
+    def finish(self) -> int:
+        """Give every buffer its place, set `shared_bytes`, and return the bytes of global memory that a block needs."""
+        size = super().finish()
+        self.shared_bytes = min(size, self.limit)
+        self._global_bytes.initializer = I64(size - self.shared_bytes)
+        return size - self.shared_bytes
 
     def _locate(self, builder: ir.IRBuilder, offset: ir.Value) -> ir.Value:
         """The offset is a constant by the time that LLVM sees this, so only one of the two addresses is left."""

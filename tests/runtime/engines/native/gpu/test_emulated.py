@@ -5,14 +5,16 @@ from functools import partial
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
+from export.to_onnx.build import build
 from runtime.engines.native.errors import UnsupportedGraph
 from runtime.engines.native.gpu.compiler import compile_graph
 from tests.runtime.engines.native.gpu.emulator import H100, OLD_CARD, emulate
 from tests.runtime.engines.native.graphs import FAMILIES, GPU_FAMILIES, Graph
 from tests.runtime.engines.native.test_engine import assert_agree
 from tests.runtime.engines.native.test_kernels import assert_agrees
-from tests.support import needs, small_export, small_run
+from tests.support import OWN, learnt_run, needs, small_export, small_run
 from train.models import MODELS
 
 pytestmark = needs("gcc")
@@ -38,6 +40,24 @@ def test_models_agree_with_onnx_runtime_and_show_a_bad_sample(model, window, pre
         assert_agree(answers[:-2], expected)
     assert answers[:-2] == pytest.approx(expected, abs=0.03)
     assert not np.isfinite(answers[-2:]).any()
+
+
+def test_a_cast_to_float16_still_rounds():
+    g = Graph()
+    halves = [g("Cast", each, to=TensorProto.FLOAT16) for each in (g.input(3), np.float32([0.1, 1, 1]))]
+    windows = np.float32([[230.06, 1e-3, -2049]])
+    answers = emulate(g.finish(g("Cast", g("Mul", *halves), to=TensorProto.FLOAT)), windows, 3)
+    assert np.array_equal(answers, np.float32(np.float16(windows)) * np.float32(np.float16([0.1, 1, 1])))
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+@pytest.mark.parametrize("name", ["small", "perceptron", "boosted"])
+@pytest.mark.filterwarnings("ignore")
+def test_users_models_give_their_known_answers(name, precision):
+    exported = build(*learnt_run(f"{OWN}:{name}"), "cuda", precision)
+    known = exported.model.card.known_answers
+    answers = emulate(exported.content, np.array([each.window(300) for each in known]), 3)
+    assert answers == pytest.approx(np.array([each.probabilities for each in known]), abs=0.01)
 
 
 @needs("ptxas")
