@@ -9,6 +9,7 @@ from typer import Option
 from firmware_bridge import UserError
 from firmware_bridge.cli import new_app, option_group, run_app
 from firmware_bridge.text import printable
+from runtime.cli.options import EngineName
 from train.data.sources import Source
 from train.options import Device, Seed, Window, data_options
 
@@ -21,6 +22,7 @@ def bench(
     asked: Source,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="By default the paper's eight and edge.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="By default, each that runs here.")] = None,
+    engine: EngineName = None,
     seconds: Annotated[float, Option(min=0.01, metavar="N", help="How long each timing runs.")] = 1.0,
     out: Annotated[Path, Option(metavar="FOLDER")] = Path("reports"),
     window: Window = None,
@@ -34,10 +36,13 @@ def bench(
     from train.runs import load_or_train, resolve_source
 
     names = [each for name in model or ["all", "edge"] for each in chosen_models(name)]
+    if engine:
+        check_engine(engine)
+        target = target or ENGINES[engine].target
     targets = []
     for each in [target] if target else dict.fromkeys(spec.target for spec in ENGINES.values()):
         try:
-            check_engine(default_engine(each))
+            check_engine(engine or default_engine(each))
             targets.append(each)
         except UserError as error:
             if target:
@@ -46,7 +51,7 @@ def bench(
     source, dataset, _ = resolve_source(asked, device)
     runs = [load_or_train(name, source, dataset, window, seed) for name in names]
     for each in targets:
-        entries = [entry for fitted, split in runs for entry in compare_speed(fitted, split, each, seconds)]
+        entries = [entry for fitted, split in runs for entry in compare_speed(fitted, split, each, seconds, engine)]
         publish(entries, "simulated data" if dataset.simulated else dataset.name, each, out)
 
 

@@ -50,7 +50,7 @@ class Plan(NamedTuple):
 
 PLANS = {
     "cpu": Plan(cpu_peers, (1, 64), ("float32", "int8"), "int8", peer_chunk=16),
-    "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32",), "float32"),
+    "cuda": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16"), "float32"),
     "tensorrt": Plan(gpu_peers, (1, 64, 1024), ("float32", "float16", "int8"), "float32"),
 }
 
@@ -68,19 +68,21 @@ class Entry(msgspec.Struct):
     overtakes_cpu_at: int | None = None  # From this batch size on, it beats our INT8 file on one core.
 
 
-def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float) -> list[Entry]:
+def compare_speed(
+    fitted: FittedModel, split: Split, target: str, seconds: float, engine: str | None = None
+) -> list[Entry]:
     """Time our files and the peers in turns, each for `seconds` per batch size, and score their answers."""
     name, plan, on_gpu = fitted.card.model, PLANS[target], ENGINES[default_engine(target)].on_gpu
     log(f"Timing {name} on {target}")
     with TemporaryDirectory() as scratch, threadpool_limits(1):
         torch.set_num_threads(1)
 
-        def exported(target: str, precision: str) -> Model:
+        def exported(target: str, precision: str, engine: str | None = None) -> Model:
             path = Path(scratch, f"{target}.{precision}.onnx")
             path.write_bytes(build(fitted, split, target, precision).content)
-            return load(path)
+            return load(path, target, engine=engine)
 
-        ours = {f"{OURS} {precision}": exported(target, precision) for precision in plan.precisions}
+        ours = {f"{OURS} {precision}": exported(target, precision, engine) for precision in plan.precisions}
         runners: dict[str, Predict] = {runner: model.predict for runner, model in ours.items()}
         if name in PAPER_MODELS or (isinstance(fitted.encoder, ForeignGraph) and not on_gpu):
             runners |= plan.peers(fitted, split.train)
@@ -89,11 +91,11 @@ def compare_speed(fitted: FittedModel, split: Split, target: str, seconds: float
         times = {batch: _median_times(runners, windows, batch, seconds, plan.peer_chunk) for batch in plan.batches}
         for runner, predict in runners.items():
             medians = {batch: by_runner[runner] for batch, by_runner in times.items()}
-            engine = ours[runner].engine.description if runner in ours else None
+            ran_on = ours[runner].engine.description if runner in ours else None
             accuracy = evaluate(Scorer(_at_timed_size(predict), fitted.card), test).accuracy
-            entries[runner] = Entry(name, runner, accuracy, medians, engine)
+            entries[runner] = Entry(name, runner, accuracy, medians, ran_on)
         headline = f"{OURS} {plan.headline}"
-        if ours[headline].engine.description.startswith("native"):
+        if not on_gpu and ours[headline].engine.description.startswith("native"):
             entries[headline].limit_us = limit_us(Path(ours[headline].name).read_bytes(), windows[:1])
         if sensor := find_sensor(on_gpu):
             entries[headline].energy = measure_energy(sensor, runners[headline], windows[:64], 1.0)

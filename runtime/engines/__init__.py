@@ -31,8 +31,8 @@ class EngineSpec(NamedTuple):
 ENGINES = {
     "native": EngineSpec(".native", "cpu", also_runs=("c",), fallback="onnxruntime"),
     "onnxruntime": EngineSpec(".onnxruntime_cpu", "cpu", also_runs=("c", "cuda", "tensorrt")),
-    "native-cuda": EngineSpec(".native.gpu", "cuda", also_runs=("tensorrt",), on_gpu=True, fallback="cuda"),
     "cuda": EngineSpec(".cuda", "cuda", also_runs=("tensorrt",), on_gpu=True),
+    "native-cuda": EngineSpec(".native.gpu", "cuda", also_runs=("tensorrt",), on_gpu=True),
     "tensorrt": EngineSpec(".tensorrt", "tensorrt", also_runs=("cuda",), on_gpu=True),
 }
 

@@ -30,3 +30,8 @@ def test_every_peer_races_with_the_same_weights_and_no_report_is_replaced(folder
         assert results["speed_ups"][precision]["cnn_lstm"]["64"] == pytest.approx(min(peers) / ours[precision])
     assert all(entry.limit_us > 0 for entry in entries if entry.runner == "powerrt int8")
     assert (folder / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_our_files_run_on_the_engine_that_is_asked_for():
+    entries = compare_speed(*learnt_run("edge"), "cpu", 0.01, "onnxruntime")
+    assert [entry.engine.split()[0] for entry in entries] == ["ONNX", "ONNX"]

@@ -15,8 +15,7 @@ from export.to_onnx.build import with_card
 from firmware_bridge.errors import UserError
 from runtime import load
 from runtime.card import AlarmSettings, TrainingRange
-from runtime.engines import Unsuitable, cuda
-from runtime.engines.native import gpu
+from runtime.engines import Unsuitable, cuda, native, onnxruntime_cpu
 from runtime.model import DEMO, load_newest
 from runtime.profiling.timing import Timer
 from tests.support import PREDICT_EACH, ROOT, needs, saved, small_export, small_run
@@ -195,14 +194,14 @@ def test_int8_gives_the_same_answers_on_x86_without_vnni(folder):
         assert np.load(f"{model}.npy") == pytest.approx(small_export(model, "int8").model.predict(samples), abs=0.021)
 
 
-def test_a_fallback_that_cannot_run_either_keeps_the_first_reason(tmp_path, monkeypatch):
+def test_a_fallback_that_cannot_run_either_keeps_the_first_reason(monkeypatch):
     def refuse(error):
         def check():
             raise error
 
         return check
 
-    monkeypatch.setattr(gpu, "check", refuse(Unsuitable("no such operator")))
-    monkeypatch.setattr(cuda, "check", refuse(UserError("no such package")))
+    monkeypatch.setattr(native, "check", refuse(Unsuitable("no such operator")))
+    monkeypatch.setattr(onnxruntime_cpu, "check", refuse(UserError("no such package")))
     with pytest.raises(UserError, match=r"^no such operator\. Without that, no such package$"):
-        load(saved(small_export("cnn", target="cuda"), tmp_path / "model.onnx"))
+        load(DEMO)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from export.quantization.ranges import Range, quantize_weights
+from export.quantization.ranges import quantize_weights
 from export.to_onnx.layers.base import Layers
 from export.to_onnx.trees import as_tensors
 from train.onnx_builder import Value
@@ -18,11 +18,6 @@ class GpuLayers(Layers):
 
     max_top_k = 256  # A GPU sorts one window after another, and TensorRT stops at 3840 values.
     median_search = (8, 5)  # A GPU pays for each step, where a CPU pays for each comparison.
-
-    def __init__(self, window: int, ranges: dict[str, Range] | None = None) -> None:
-        super().__init__(window, ranges)
-        # Computing this first frees the memory of the samples early.
-        self._energy = self.op.ReduceSum(self.op.Mul(self.samples, self.samples), [1])
 
     def largest(self, x: Value, length: int) -> Value:
         """Pool twice, since on CUDA ReduceMax takes fifty times as long."""
@@ -41,8 +36,8 @@ class GpuLayers(Layers):
 
     def outputs(self, probabilities: Value, classes: int) -> dict[str, Value]:
         """Carry a bad sample into the answer, which spares the runtime a pass over the samples."""
-        weights = self.constant(np.full((1, classes), 1e-37))
-        return {"probabilities": self.op.Gemm(self._energy, weights, probabilities)}
+        energy = self.op.ReduceSum(self.op.Mul(self.samples, self.samples), [1])
+        return {"probabilities": self.op.Gemm(energy, self.constant(np.full((1, classes), 1e-37)), probabilities)}
 
 
 class HalfLayers(GpuLayers):

@@ -70,7 +70,7 @@ class TestNativeEngine:
     @pytest.mark.parametrize("model", MODELS)
     def test_answers_are_the_same_in_any_batch_and_from_any_thread(self, engine, tmp_path, model, window):
         exported = small_export(model, target="cuda", window=window)
-        on_gpu = load(saved(exported, tmp_path / "model.onnx"))
+        on_gpu = load(saved(exported, tmp_path / "model.onnx"), engine=engine)
         assert on_gpu.engine.description == f"native code on {find_gpu().name}"
         windows = small_run(model, window)[1].test.subsample(19).samples()
         alone = np.concatenate([on_gpu.predict(each[None]) for each in windows])
@@ -90,10 +90,11 @@ class TestNativeEngine:
 
     def test_the_commands_run_on_it(self, engine, folder):
         path = saved(small_export("cnn", target="cuda"), folder / "model.onnx")
-        profile = json.loads(run("powerrt", "bench", path, "--engine", engine, "--profile", "--json").stdout)
+        options = "--engine", engine, "--json"
+        profile = json.loads(run("powerrt", "bench", path, *options, "--profile").stdout)
         assert profile["engine"].startswith("native code on")
         assert any("Conv" in layer["operators"] and layer["share"] > 0 for layer in profile["layers"])
-        (summary,) = events(run("powerrt", "--demo", "--model", path, "--count", 3, "--json").stdout, "summary")
+        (summary,) = events(run("powerrt", "--demo", "--model", path, *options, "--count", 3).stdout, "summary")
         assert (summary["engine"], summary["windows"]) == (profile["engine"], 3)
 
 
