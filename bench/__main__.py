@@ -36,18 +36,17 @@ def bench(
     from train.runs import load_or_train, resolve_source
 
     names = [each for name in model or ["all", "edge"] for each in chosen_models(name)]
-    if engine:
-        check_engine(engine)
-        target = target or ENGINES[engine].target
-    targets = []
-    for each in [target] if target else dict.fromkeys(spec.target for spec in ENGINES.values()):
-        try:
-            check_engine(engine or default_engine(each))
-            targets.append(each)
-        except UserError as error:
-            if target:
-                raise
-            print(printable(f"Not on {each}: {error}"), file=sys.stderr)
+    if chosen := engine or (target and default_engine(target)):
+        check_engine(chosen)
+        targets = [target or ENGINES[chosen].target]
+    else:
+        targets = []
+        for each in dict.fromkeys(spec.target for spec in ENGINES.values()):
+            try:
+                check_engine(default_engine(each))
+                targets.append(each)
+            except UserError as error:
+                print(printable(f"Not on {each}: {error}"), file=sys.stderr)
     source, dataset, _ = resolve_source(asked, device)
     runs = [load_or_train(name, source, dataset, window, seed) for name in names]
     for each in targets:
