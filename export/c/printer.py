@@ -29,7 +29,7 @@ FORMS = {
 }
 RELATIONS = {"olt": "<", "ole": "<=", "ogt": ">", "oge": ">=", "oeq": "=="}
 NEUTRAL = {"fadd": 0, "fsub": 0, "fmul": 1, "fdiv": 1}  # Only the sign of a zero changes if these are left out.
-LIBM = {"llvm.fabs": "fabsf", "llvm.sqrt": "sqrtf"}
+LIBM = {"llvm.fabs.v1f32": "fabsf", "llvm.sqrt.v1f32": "sqrtf"}
 MAX_EXPRESSION = 90  # In characters. A longer one gets a name.
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -40,6 +40,16 @@ def writing(function: ir.Function, processor: Processor, memory: Arena) -> Itera
     preamble, builder = (ir.IRBuilder(function.append_basic_block()) for _ in range(2))
     preamble.position_before(preamble.branch(builder.block))
     token = _current.set(Function(preamble, builder, processor, memory))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def widened(lanes: int) -> Iterator[None]:
+    """Write vectors of several registers. LLVM splits each operation, so their chains of work run side by side."""
+    token = _current.set(replace(current(), processor=replace(current().processor, lanes=lanes)))
     try:
         yield
     finally:

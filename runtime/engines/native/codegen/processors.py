@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 
 from llvmlite import ir
 
-# Adds to each 32-bit lane of a total the products of the activations and the signed weights in that lane.
-Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+# It takes a builder, a total, activations and signed weights, and adds their products to each 32-bit lane of the total.
+Dot = Callable[..., ir.Value]
 
 
 def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -24,10 +24,12 @@ def _one_instruction(name: str, builder: ir.IRBuilder, total: ir.Value, x: ir.Va
     return intrinsic(builder, name, total.type, total, *_as_bytes(builder, x, weights))
 
 
-def _avx2_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
-    shorts = ir.VectorType(ir.IntType(16), 16)
-    pairs = intrinsic(builder, "x86.avx2.pmadd.ub.sw", shorts, *_as_bytes(builder, x, weights))
-    return builder.add(total, intrinsic(builder, "x86.avx2.pmadd.wd", total.type, pairs, shorts([1] * 16)))
+def _avx2_dot(builder: ir.IRBuilder, total: ir.Value, *factors: ir.Value) -> ir.Value:
+    """Take activations and weights once or twice. Two sets are added in 16 bits, which saves a multiplication."""
+    shorts, sets = ir.VectorType(ir.IntType(16), 16), zip(factors[::2], factors[1::2], strict=True)
+    pairs = (intrinsic(builder, "x86.avx2.pmadd.ub.sw", shorts, *_as_bytes(builder, *each)) for each in sets)
+    widened = intrinsic(builder, "x86.avx2.pmadd.wd", total.type, reduce(builder.add, pairs), shorts([1] * 16))
+    return builder.add(total, widened)
 
 
 def _neon_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
@@ -54,6 +56,7 @@ class ByteProduct:
     dot: Dot
     activations: str  # The type that it reads them in. Weights are signed, and as wide.
     max_weight: int = 128  # Past this size, a sum of two products overflows 16 bits.
+    takes_two_steps: bool = False  # Whether `dot` can add two steps' products in 16 bits.
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Processor:
     product: ByteProduct
     small_product: ByteProduct | None = None  # A quicker one that takes more memory, for small matrices.
     is_gpu: bool = False
+    interleaved: int = 1  # The registers that an elementwise loop fills side by side, to hide their latency.
     kernels: Mapping[Callable, Callable] = field(default_factory=dict)  # Its own forms of `replaceable` kernels.
 
     @property
@@ -77,11 +81,12 @@ def _fused(name: str, activations: str) -> ByteProduct:
     return ByteProduct(partial(_one_instruction, name), activations)
 
 
+_AVX2_PRODUCT = ByteProduct(_avx2_dot, "uint8", max_weight=64, takes_two_steps=True)
 PORTABLE = Processor("portable", (), 4, 12, ByteProduct(_portable_dot, "int8"))
 PROCESSORS = (  # the quickest first
     Processor("AVX-512 VNNI", ("avx512vnni", "avx512bw"), 16, 32, _fused("x86.avx512.vpdpbusd.512", "uint8")),
     Processor("AVX-VNNI", ("avxvnni", "fma"), 8, 16, _fused("x86.avx512.vpdpbusd.256", "uint8")),
-    Processor("AVX2", ("avx2", "fma"), 8, 15, ByteProduct(_avx2_dot, "uint8", max_weight=64)),
+    Processor("AVX2", ("avx2", "fma"), 8, 15, _AVX2_PRODUCT, interleaved=4),
     Processor("NEON dot product", ("dotprod",), 4, 32, _fused("aarch64.neon.sdot.v4i32.v16i8", "int8")),
     Processor("NEON", ("fp-armv8", "neon"), 4, 28, ByteProduct(_neon_dot, "int8", max_weight=127)),
     PORTABLE,

@@ -25,7 +25,9 @@ from runtime.engines.native.codegen.function import (
     current,
     loops,
     replaceable,
+    spans,
     unrolled,
+    widened,
 )
 from runtime.engines.native.codegen.memory import BYTE, Buffer
 from runtime.engines.native.codegen.processors import intrinsic
@@ -293,6 +295,12 @@ def assign(target: Tensor, source: Tensor) -> None:
 def fill_rows(rows: View, source: Tensor) -> None:
     """Compute `source` into `rows` of the same shape."""
     lanes = current().processor.lanes if rows.is_dense() else 1
+    length, wide = rows.shape[-1], lanes * current().processor.interleaved
+    rest = length - length % wide if 1 < lanes < wide else 0
     for outer in loops(rows.shape[:-1]):
-        for start, count in unrolled(rows.shape[-1], lanes, 16 if rows.size > LONG_LOOP else 1):
-            rows.store((*outer, start), count, source.load((*outer, start), count))
+        with widened(wide):
+            for start, count in spans(rest, wide):
+                rows.store((*outer, start), count, source.load((*outer, start), count))
+        for start, count in unrolled(length - rest, lanes, 16 if rows.size > LONG_LOOP else 1):
+            place = *outer, start + rest
+            rows.store(place, count, source.load(place, count))

@@ -78,7 +78,8 @@ class Vector:
         return Vector(current().builder.shuffle_vector(self.value, (following or self).value, vector_of(I32)(order)))
 
     def _call(self, name: str) -> Vector:
-        return Vector(intrinsic(current().builder, name, self.value.type, self.value))
+        kind = self.value.type
+        return Vector(intrinsic(current().builder, f"{name}.v{kind.count}f32", kind, self.value))
 
 
 Operand = Vector | float

@@ -1,41 +1,26 @@
-"""Matrix products in float32 and in bytes. Both keep a tile of the result in registers."""
+"""Matrix products in float32 and in bytes."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from runtime.engines.native.codegen.function import (
-    FLOAT,
-    I32,
-    Variable,
-    current,
-    loops,
-    replaceable,
-    spans,
-    unrolled,
-    zigzag,
-)
+from runtime.engines.native.codegen.function import current, replaceable
 from runtime.engines.native.codegen.processors import PORTABLE
-from runtime.engines.native.codegen.tensor import Tensor, View, allocate, apply, constant
-from runtime.engines.native.codegen.vector import Vector, splat, vector_of
+from runtime.engines.native.codegen.tensor import Tensor, allocate, apply, constant
+from runtime.engines.native.codegen.vector import Vector
 from runtime.engines.native.errors import require, support
+from runtime.engines.native.kernels.pairing import paired_runs
 from runtime.engines.native.kernels.reduce import SUM, reduce, sum_neighbours
+from runtime.engines.native.kernels.tiles import Product, multiply
 from runtime.engines.native.program import GROUP
 
 FEW_ROWS = GROUP  # A window's row must take the same route alone and in a group, or its rounding would differ.
-MIN_TILE = 8  # two multipliers with a latency of four cycles need this many independent totals
-MAX_TILE_ROWS, MAX_TILE_VECTORS = 13, 8
 MAX_SMALL_WEIGHTS = 1 << 14
-INTEGER_REGISTERS = 11  # A microcontroller has this many general registers to spare.
-
-MultiplyAdd = Callable[[ir.Value, ir.Value, ir.Value], ir.Value]
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -67,7 +52,7 @@ def float_product(a: Tensor, b: Tensor) -> Tensor:
         terms = apply(operator.mul, _new_axis(a.contiguous(), -2), _new_axis(b.swap().contiguous(), -3))
         return reduce(terms, SUM).reshape(*batch, rows, columns)
     result = allocate((*batch, rows, columns))
-    _multiply(a.stored().broadcast((*batch, rows, depth)), b, result, _float_multiply_add)
+    multiply(a.stored().broadcast((*batch, rows, depth)), b, result, Product(_float_multiply_add))
     return result
 
 
@@ -91,7 +76,8 @@ def integer_matmul(x: Tensor, zero: Tensor, weights: NDArray, rows: Callable[[Te
     padded = np.pad(used, ((0, -len(used) % (4 // stored.itemsize)), (0, 0))).astype(f"i{stored.itemsize}")
     words = constant(np.ascontiguousarray(padded.T).view(np.int32).T)  # Each 32-bit word holds several rows.
     result = allocate((*a.shape[:-1], weights.shape[1]), np.int32)
-    _multiply(a, words, result, partial(form.dot, current().builder))
+    runs = paired_runs(padded) if form.takes_two_steps else []
+    multiply(a, words, result, Product(partial(form.dot, current().builder), runs))
     column_sums = constant(weights.sum(axis=0), np.float32)
     return apply(lambda total, offset, column: total - (offset - shift) * column, result, zero, column_sums)
 
@@ -121,70 +107,3 @@ def _new_axis(x: Tensor, axis: int) -> Tensor:
 
 def _float_multiply_add(total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
     return (Vector(left) * Vector(right) + Vector(total)).value
-
-
-def _multiply(a: Tensor, b: View, result: Tensor, multiply_add: MultiplyAdd) -> None:
-    """Cut `b` into panels as wide as a tile, and run the tiles down each panel."""
-    if len(b.shape) == 2 and a.can_reshape(-1, a.shape[-1]):  # a stack of matrices is one tall matrix
-        a, result = (each.reshape(-1, each.shape[-1]) for each in (a, result))
-    (*batch, rows, columns), lanes = result.shape, current().processor.lanes
-    in_general = current().processor.is_microcontroller and result.dtype != np.float32
-    registers = INTEGER_REGISTERS if in_general else current().processor.registers
-    height, vectors = _tile_shape(rows, math.ceil(columns / lanes), registers)
-    width = vectors * lanes
-    whole, remainder = divmod(columns, width)
-    source = b if b.buffer.constant or b.is_dense() else b.copy()
-    for start, stop, size in (0, whole * width, width), (whole * width, columns, remainder):
-        if start < stop:
-            panels, sums = (_panels(each[..., start:stop], size) for each in (source, result))
-            panels = _packed(panels.value) if b.buffer.constant else panels
-            panels = panels.broadcast((*batch, *panels.shape[-3:]))
-            for place in loops(batch):
-                for number in zigzag(panels.shape[-3]):  # An LSTM reads the same weights at every step.
-                    left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
-                    _panel(left.stored(), right.stored(), total.stored(), height, multiply_add)
-
-
-def _panels(x: Tensor, width: int) -> Tensor:
-    """[..., rows, panels * width] as [..., panels, rows, width]."""
-    return x.reshape(*x.shape[:-1], -1, width).swap(-2, -3)
-
-
-def _packed(panels: NDArray) -> Tensor:
-    """Lay weights out in the order in which they are read, with each row filled up to whole vectors."""
-    padding = (0, -panels.shape[-1] % current().processor.lanes)
-    return constant(np.pad(panels, [*[(0, 0)] * (panels.ndim - 1), padding]))
-
-
-def _panel(a: View, b: View, result: View, height: int, multiply_add: MultiplyAdd) -> None:
-    """Each step takes a row of `b`, and four bytes from each of `height` rows of `a`: a float, or several integers."""
-    (rows, columns), lanes = result.shape, current().processor.lanes
-    word, firsts = FLOAT if result.dtype == np.float32 else I32, range(0, columns, lanes)
-    for top, tile_rows in spans(rows, height):
-        totals = [[Variable(vector_of(word)(None)) for _ in firsts] for _ in range(tile_rows)]
-        for step, _ in unrolled(b.shape[0], 1, 4 if word is FLOAT else 16):
-            vectors = [b.load_raw((step, first), min(lanes, b.shape[1] - first)) for first in firsts]
-            for row, row_totals in enumerate(totals):
-                factor = splat(a.read((top + row, step * (4 // a.dtype.itemsize)), word))
-                for total, vector in zip(row_totals, vectors, strict=True):
-                    total.set(multiply_add(total.get(), factor, vector))
-        for row, row_totals in enumerate(totals):
-            for first, total in zip(firsts, row_totals, strict=True):
-                result.store_raw((top + row, first), min(lanes, columns - first), total.get())
-
-
-def _tile_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
-    """The rows and vectors of the tile that fits in the registers and covers the result in the fewest cycles."""
-
-    def pieces(length: int, size: int) -> list[tuple[int, int]]:
-        return [(size, length // size), (length % size, min(length % size, 1))]
-
-    def cycles(h: int, w: int) -> float:
-        return h * w + h + w if current().processor.is_microcontroller else max(h * w, h + w, MIN_TILE) + (h + w) / 4
-
-    def cost(shape: tuple[int, int]) -> float:
-        tiles = product(pieces(rows, shape[0]), pieces(vectors, shape[1]))
-        return sum(down * across * cycles(h, w) for (h, down), (w, across) in tiles)
-
-    shapes = product(range(1, min(rows, MAX_TILE_ROWS) + 1), range(1, min(vectors, MAX_TILE_VECTORS) + 1))
-    return min(((h, w) for h, w in shapes if h * w + w + 1 <= registers), key=cost)

@@ -6,6 +6,7 @@ import pytest
 
 from runtime.engines.native.compiler import compile_graph, this_machine
 from runtime.engines.native.executable import Executable
+from runtime.engines.native.kernels.pairing import paired_runs
 from tests.runtime.engines.native.graphs import FAMILIES, Graph
 from tests.runtime.engines.native.machines import MACHINES, run_on
 
@@ -56,6 +57,21 @@ def test_integer_sums_are_exact_at_the_extremes(machine, weight):
     content = g.finish(g("Cast", g("MatMulInteger", x, np.full((37, 3), weight, np.int8)), to=1))
     windows = np.repeat(np.float32([[0], [255]]), 37, axis=1)
     assert run_on(machine, content, windows, 3).tolist() == [[0] * 3, [255 * 37 * weight] * 3]
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sums_of_paired_steps_are_exact_on_both_sides_of_their_limit(machine, sign):
+    """Four weights of 32 just fit in 16 bits, so each 33 must keep its step out of a pair."""
+    rng, g = np.random.default_rng(sign + 1), Graph()
+    weights = np.full((101, 19), 32)
+    weights[rng.integers(101, size=2), rng.integers(19, size=2)] = 33
+    assert {run.steps for run in paired_runs(sign * weights[:100])} == {1, 2}
+    x = g("QuantizeLinear", g.input(5, 101), 1.0, np.uint8(0))
+    content = g.finish(g("Cast", g("MatMulInteger", x, np.int8(sign * weights)), to=1))
+    rows = np.stack([np.full((5, 101), 255), rng.integers(256, size=(5, 101))])
+    answers = run_on(machine, content, np.float32(rows).reshape(2, -1), 5 * 19)
+    np.testing.assert_array_equal(answers, (rows @ (sign * weights)).reshape(2, -1))
 
 
 @pytest.mark.parametrize(("name", "function"), [("Exp", np.exp), ("Log", np.log), ("Tanh", np.tanh)])
