@@ -68,12 +68,12 @@ def _peak_rate(in_bytes: bool) -> float:
         builder, kind = current().builder, vector_of(I32 if in_bytes else FLOAT)
         slots = [builder.gep(function.args[-1], [I64(number)], source_etype=kind) for number in range(TOTALS + 1)]
         factor, *starts = (builder.load(slot, typ=kind) for slot in slots)
-        totals = [Variable(start) for start in starts]
+        totals, steps = [Variable(start) for start in starts], 2 if processor.product.takes_two_steps else 1
         for _ in loop(TURNS):
             for total in totals:
                 x = total.get()
                 total.set(
-                    processor.product.dot(builder, x, x, factor)
+                    processor.product.dot(builder, x, *(x, factor, factor, x)[: 2 * steps])
                     if in_bytes
                     else (Vector(x) * Vector(factor) + Vector(x)).value
                 )
@@ -82,4 +82,4 @@ def _peak_rate(in_bytes: bool) -> float:
         builder.ret(I32(0))
     program = Executable(Program(*link(assemble(module, machine)), b"", 64 * len(slots), processor.name, 1, 1))
     seconds = min(timeit.repeat(lambda: program.run(np.zeros((1, 1), np.float32)), number=1, repeat=50))
-    return TOTALS * TURNS * processor.lanes * (4 if in_bytes else 1) / seconds
+    return TOTALS * TURNS * processor.lanes * (4 * steps if in_bytes else 1) / seconds
