@@ -72,8 +72,9 @@ def _peak_rate(in_bytes: bool) -> float:
         for _ in loop(TURNS):
             for total in totals:
                 x = total.get()
+                factors = (x, factor, factor, x) if steps == 2 else (x, factor)  # LLVM would merge equal steps.
                 total.set(
-                    processor.product.dot(builder, x, *(x, factor, factor, x)[: 2 * steps])
+                    processor.product.dot(builder, x, *factors)
                     if in_bytes
                     else (Vector(x) * Vector(factor) + Vector(x)).value
                 )

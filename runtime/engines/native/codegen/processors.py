@@ -28,8 +28,8 @@ def _avx2_dot(builder: ir.IRBuilder, total: ir.Value, *factors: ir.Value) -> ir.
     """Take activations and weights once or twice. Two sets are added in 16 bits, which saves a multiplication."""
     shorts, sets = ir.VectorType(ir.IntType(16), 16), zip(factors[::2], factors[1::2], strict=True)
     pairs = (intrinsic(builder, "x86.avx2.pmadd.ub.sw", shorts, *_as_bytes(builder, *each)) for each in sets)
-    widened = intrinsic(builder, "x86.avx2.pmadd.wd", total.type, reduce(builder.add, pairs), shorts([1] * 16))
-    return builder.add(total, widened)
+    sums = intrinsic(builder, "x86.avx2.pmadd.wd", total.type, reduce(builder.add, pairs), shorts([1] * 16))
+    return builder.add(total, sums)
 
 
 def _neon_dot(builder: ir.IRBuilder, total: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:

@@ -296,11 +296,11 @@ def fill_rows(rows: View, source: Tensor) -> None:
     """Compute `source` into `rows` of the same shape."""
     lanes = current().processor.lanes if rows.is_dense() else 1
     length, wide = rows.shape[-1], lanes * current().processor.interleaved
-    rest = length - length % wide if 1 < lanes < wide else 0
+    wide_part = length - length % wide if wide > lanes and rows.is_dense() else 0
     for outer in loops(rows.shape[:-1]):
         with widened(wide):
-            for start, count in spans(rest, wide):
+            for start, count in spans(wide_part, wide):
                 rows.store((*outer, start), count, source.load((*outer, start), count))
-        for start, count in unrolled(length - rest, lanes, 16 if rows.size > LONG_LOOP else 1):
-            place = *outer, start + rest
+        for start, count in unrolled(length - wide_part, lanes, 16 if rows.size > LONG_LOOP else 1):
+            place = *outer, start + wide_part
             rows.store(place, count, source.load(place, count))

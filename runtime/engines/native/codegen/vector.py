@@ -1,4 +1,4 @@
-"""One register of float32 values, with Python's arithmetic. Quantized values are floats too while in a register."""
+"""A vector of float32 values, with Python's arithmetic. Quantized values are floats too while in a register."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from runtime.engines.native.codegen.vector import Vector
 from runtime.engines.native.errors import require, support
 from runtime.engines.native.kernels.pairing import paired_runs
 from runtime.engines.native.kernels.reduce import SUM, reduce, sum_neighbours
-from runtime.engines.native.kernels.tiles import Product, multiply
+from runtime.engines.native.kernels.tiles import InnerLoop, multiply
 from runtime.engines.native.program import GROUP
 
 FEW_ROWS = GROUP  # A window's row must take the same route alone and in a group, or its rounding would differ.
@@ -52,7 +52,7 @@ def float_product(a: Tensor, b: Tensor) -> Tensor:
         terms = apply(operator.mul, _new_axis(a.contiguous(), -2), _new_axis(b.swap().contiguous(), -3))
         return reduce(terms, SUM).reshape(*batch, rows, columns)
     result = allocate((*batch, rows, columns))
-    multiply(a.stored().broadcast((*batch, rows, depth)), b, result, Product(_float_multiply_add))
+    multiply(a.stored().broadcast((*batch, rows, depth)), b, result, InnerLoop(_float_multiply_add))
     return result
 
 
@@ -77,7 +77,7 @@ def integer_matmul(x: Tensor, zero: Tensor, weights: NDArray, rows: Callable[[Te
     words = constant(np.ascontiguousarray(padded.T).view(np.int32).T)  # Each 32-bit word holds several rows.
     result = allocate((*a.shape[:-1], weights.shape[1]), np.int32)
     runs = paired_runs(padded) if form.takes_two_steps else []
-    multiply(a, words, result, Product(partial(form.dot, current().builder), runs))
+    multiply(a, words, result, InnerLoop(partial(form.dot, current().builder), runs))
     column_sums = constant(weights.sum(axis=0), np.float32)
     return apply(lambda total, offset, column: total - (offset - shift) * column, result, zero, column_sums)
 

@@ -1,13 +1,15 @@
 """Finds the steps of an integer product that can be taken two at a time, with their sums held in 16 bits."""
 
-from itertools import groupby
+from collections.abc import Iterable
+from heapq import nlargest
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_SUM = 128  # 255 times this fits in 16 bits, with either sign.
-MAX_RUNS = 8  # Each run is a loop of its own, so more would cost more than the pairs save.
+MAX_PAIRED_RUNS = 3  # Each run is a loop of its own, which takes time to compile.
 
 
 class Run(NamedTuple):
@@ -16,16 +18,23 @@ class Run(NamedTuple):
 
 
 def paired_runs(weights: NDArray) -> list[Run]:
-    """Cover the steps of `weights`, which have four rows each, with runs. There are none if pairing does not pay.
-
-    A lane adds the products of two neighbouring rows. Steps pair up only if no activations could overflow any lane.
-    """
-    lanes = weights.astype(int).reshape(len(weights) // 4, 2, 2, weights.shape[1])
-    reach = np.stack([np.maximum(sign * lanes, 0).sum(axis=2) for sign in (1, -1)], axis=1)
-    fits_with_next = [*((reach[:-1] + reach[1:]).max(axis=(1, 2, 3)) <= MAX_SUM), False]
-    turns, done = list[int](), 0
-    while done < len(lanes):
-        turns.append(2 if fits_with_next[done] else 1)
+    """Cover the steps of `weights`, which have four rows each, with runs. There are none unless half would pair up."""
+    fits, turns, done = _fits_with_next(weights), list[int](), 0
+    while done < len(fits):
+        turns.append(2 if fits[done] else 1)
         done += turns[-1]
-    runs = [Run(len(list(group)), steps) for steps, group in groupby(turns)]
-    return runs if 2 in turns and len(runs) <= MAX_RUNS else []
+    runs = _runs(turns)
+    longest = nlargest(MAX_PAIRED_RUNS, (n for n, run in enumerate(runs) if run.steps == 2), lambda n: runs[n].turns)
+    turns = [*chain(*([2] * run.turns if n in longest else [1] * run.turns * run.steps for n, run in enumerate(runs)))]
+    return _runs(turns) if 2 * turns.count(2) >= turns.count(1) else []
+
+
+def _fits_with_next(weights: NDArray) -> list[bool]:
+    """Tell for each step whether no activations could overflow its sums, once the next step's are added to them."""
+    neighbours = weights.reshape(len(weights) // 4, 2, 2, weights.shape[1])  # Two rows share a 16-bit sum.
+    sizes = (np.abs(part(neighbours, 0).sum(axis=2, dtype=np.int16)) for part in (np.maximum, np.minimum))
+    return [*np.all([(size[:-1] + size[1:]).max(axis=(1, 2)) <= MAX_SUM for size in sizes], axis=0), False]
+
+
+def _runs(turns: Iterable[int]) -> list[Run]:
+    return [Run(len(list(group)), steps) for steps, group in groupby(turns)]

@@ -31,19 +31,19 @@ INTEGER_REGISTERS = 11  # A microcontroller has this many general registers to s
 PAIRING_REGISTERS = 4  # A second step needs this many more for its factors and its products.
 
 
-class Product(NamedTuple):
+class InnerLoop(NamedTuple):
     multiply_add: Callable[..., ir.Value]  # It takes a total, and then a left and a right factor for each step.
     runs: Sequence[Run] = ()  # With none, the steps go one at a time.
 
 
-def multiply(a: Tensor, b: View, result: Tensor, form: Product) -> None:
+def multiply(a: Tensor, b: View, result: Tensor, inner: InnerLoop) -> None:
     """Cut `b` into panels as wide as a tile, and run the tiles down each panel."""
     if len(b.shape) == 2 and a.can_reshape(-1, a.shape[-1]):  # a stack of matrices is one tall matrix
         a, result = (each.reshape(-1, each.shape[-1]) for each in (a, result))
     (*batch, rows, columns), lanes = result.shape, current().processor.lanes
     in_general = current().processor.is_microcontroller and result.dtype != np.float32
     registers = INTEGER_REGISTERS if in_general else current().processor.registers
-    registers -= PAIRING_REGISTERS if form.runs else 0
+    registers -= PAIRING_REGISTERS if inner.runs else 0
     height, vectors = _tile_shape(rows, math.ceil(columns / lanes), registers)
     width = vectors * lanes
     whole, remainder = divmod(columns, width)
@@ -56,7 +56,7 @@ def multiply(a: Tensor, b: View, result: Tensor, form: Product) -> None:
             for place in loops(batch):
                 for number in zigzag(panels.shape[-3]):  # An LSTM reads the same weights at every step.
                     left, right, total = a.at(*place), panels.at(*place, number), sums.at(*place, number)
-                    _panel(left.stored(), right.stored(), total.stored(), height, form)
+                    _panel(left.stored(), right.stored(), total.stored(), height, inner)
 
 
 def _panels(x: Tensor, width: int) -> Tensor:
@@ -70,19 +70,19 @@ def _packed(panels: NDArray) -> Tensor:
     return constant(np.pad(panels, [*[(0, 0)] * (panels.ndim - 1), padding]))
 
 
-def _panel(a: View, b: View, result: View, height: int, form: Product) -> None:
+def _panel(a: View, b: View, result: View, height: int, inner: InnerLoop) -> None:
     """Each step takes a row of `b`, and four bytes from each of `height` rows of `a`: a float, or several integers."""
     (rows, columns), lanes = result.shape, current().processor.lanes
     word, firsts = FLOAT if result.dtype == np.float32 else I32, range(0, columns, lanes)
     readable = [(first, min(lanes, b.shape[1] - first)) for first in firsts]
     for top, tile_rows in spans(rows, height):
         totals = [[Variable(vector_of(word)(None)) for _ in firsts] for _ in range(tile_rows)]
-        for steps in _steps(b.shape[0], form.runs, 4 if word is FLOAT else 16):
+        for steps in _steps(b.shape[0], inner.runs, 4 if word is FLOAT else 16):
             vectors = [[b.load_raw((step, first), count) for step in steps] for first, count in readable]
             for row, row_totals in enumerate(totals):
                 factors = [splat(a.read((top + row, step * (4 // a.dtype.itemsize)), word)) for step in steps]
                 for total, column in zip(row_totals, vectors, strict=True):
-                    total.set(form.multiply_add(total.get(), *chain(*zip(factors, column, strict=True))))
+                    total.set(inner.multiply_add(total.get(), *chain(*zip(factors, column, strict=True))))
         for row, row_totals in enumerate(totals):
             for first, total in zip(firsts, row_totals, strict=True):
                 result.store_raw((top + row, first), min(lanes, columns - first), total.get())

@@ -74,6 +74,18 @@ def test_sums_of_paired_steps_are_exact_on_both_sides_of_their_limit(machine, si
     np.testing.assert_array_equal(answers, (rows @ (sign * weights)).reshape(2, -1))
 
 
+def test_runs_cover_every_step_in_few_loops_and_pair_at_least_half():
+    rng, counts = np.random.default_rng(0), set()
+    for _ in range(200):
+        steps = rng.integers(1, 60)
+        weights = np.int8(rng.choice([32, 33, -32, -33], (4 * steps, 2), p=[0.7, 0.02, 0.26, 0.02]))
+        runs = paired_runs(weights)
+        counts.add(len(runs))
+        assert not runs or sum(run.turns * run.steps for run in runs) == steps
+        assert not runs or sum(2 * run.turns for run in runs if run.steps == 2) >= steps / 2
+    assert counts == set(range(8))
+
+
 @pytest.mark.parametrize(("name", "function"), [("Exp", np.exp), ("Log", np.log), ("Tanh", np.tanh)])
 def test_functions_hold_over_the_whole_range(name, function):
     sizes = np.float32([0, 1e-42, *np.geomspace(1e-37, 1e38, 300), *np.linspace(0.5, 86, 300), np.inf, np.nan])
