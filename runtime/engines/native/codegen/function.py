@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -39,17 +39,18 @@ def writing(function: ir.Function, processor: Processor, memory: Arena) -> Itera
     function.attributes.add("nounwind")
     preamble, builder = (ir.IRBuilder(function.append_basic_block()) for _ in range(2))
     preamble.position_before(preamble.branch(builder.block))
-    token = _current.set(Function(preamble, builder, processor, memory))
-    try:
+    with _as_current(Function(preamble, builder, processor, memory)):
         yield
-    finally:
-        _current.reset(token)
+
+
+def widened(lanes: int) -> AbstractContextManager[None]:
+    """Write vectors of several registers. LLVM splits each operation, so their chains of work run side by side."""
+    return _as_current(replace(current(), processor=replace(current().processor, lanes=lanes)))
 
 
 @contextmanager
-def widened(lanes: int) -> Iterator[None]:
-    """Write vectors of several registers. LLVM splits each operation, so their chains of work run side by side."""
-    token = _current.set(replace(current(), processor=replace(current().processor, lanes=lanes)))
+def _as_current(function: Function) -> Iterator[None]:
+    token = _current.set(function)
     try:
         yield
     finally:
