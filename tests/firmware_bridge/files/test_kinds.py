@@ -192,7 +192,7 @@ def test_a_doubtful_file_is_refused_with_the_option_that_reads_it(read, content,
     [
         (b"PK\x03\x04sheet", {"name": "trace.xlsx"}, "workbook.*CSV"),
         (b"\xd0\xcf\x11\xe0sheet", {"name": "trace.xls"}, "workbook.*CSV"),
-        (gzip.compress(b"1\n" * 99)[:-9], {"name": "trace.csv.gz"}, "not a whole gzip"),
+        (gzip.compress(b"1\n" * 99, mtime=0)[:-9], {"name": "trace.csv.gz"}, "not a whole gzip"),
         ('[\n {"power": 1}\n]\n', {}, "one JSON document"),
         ("t,power\n0,1\n1,1\nt,volts\n0,231\n", {}, "another table"),
         ("entity_id,state,last_changed\n" + 9 * rows("a,on,{t}") + "b,1,\n", {}, "several series"),
